@@ -20,8 +20,8 @@ import reprcnn
 import sphgeom
 from benchmarks.harness import Row, duration, race, threads
 from reprcnn import Detections
+from reprcnn._common.hub import model_folder
 from reprcnn.defaults import DEFAULT_MODEL
-from reprcnn.hub import model_folder
 from reprcnn.network import FlatNetwork
 from reprcnn.sample import sample_panorama
 

@@ -10,10 +10,11 @@ import pytest
 
 import reprcnn
 import sphgeom
-from reprcnn.data.checks import DataSetError
+from reprcnn._common.checks import DataSetError
+from reprcnn._common.voc import read_voc
+from reprcnn.data.coco_people import read_coco_people
 from reprcnn.data.examples import Augmentation, upright
 from reprcnn.data.labeled import LabeledSet
-from reprcnn.data.photographs import read_coco_people, read_voc
 from reprcnn.data.synthesis import generator_of
 from reprcnn.training.samples import Samples
 from training_support import (

@@ -11,14 +11,15 @@ from torch import nn
 
 import sphgeom
 from reprcnn import ops
+from reprcnn._common.backbones import freeze_up_to
+from reprcnn._common.precision import fast_dtype
 from reprcnn.model import reprojection
 from reprcnn.model.anchors import fit_anchors, fixed_views, spherical_anchors
-from reprcnn.model.backbone import freeze_up_to, make_backbone
+from reprcnn.model.backbone import make_backbone
 from reprcnn.model.config import PAPER_ANCHORS, ModelConfig
 from reprcnn.model.loss import multitask_loss
 from reprcnn.model.matching import BACKGROUND, NEITHER, Objective, Truth, match, sample
 from reprcnn.model.offsets import decode, encode
-from reprcnn.model.precision import fast_dtype
 from reprcnn.model.rep_rcnn import RepRCNN
 from reprcnn.model.reprojection import Scene, as_batch, expanded, reproject
 from reprcnn.model.sphiou import OVERLAPS, sph_iou, sph_nms
@@ -158,11 +159,11 @@ def test_the_loss_is_equation_4():
     offsets[0, 1] = torch.tensor([0.5, 0, 3, 0])
     given = logits, offsets, references, torch.tensor([2, BACKGROUND]), references
     losses = multitask_loss(*given, OBJECTIVE, images=1)
-    assert losses.classification.item() == pytest.approx(2 * math.log(3) / 8)
-    assert losses.box.item() == pytest.approx(3 * (0.5 * 0.5**2 + 2.5) / 8)
+    assert losses["classification"].item() == pytest.approx(2 * math.log(3) / 8)
+    assert losses["box"].item() == pytest.approx(3 * (0.5 * 0.5**2 + 2.5) / 8)
     iou = sphgeom.box_iou(decode(offsets[0, 1], references[0]).numpy(), [0, 0, 20, 20]).item()
     exact = multitask_loss(*given, replace(OBJECTIVE, box_loss="iou"), images=1)
-    assert exact.box.item() == pytest.approx(3 * 5 * (1 - iou) / 8, rel=1e-4)
+    assert exact["box"].item() == pytest.approx(3 * 5 * (1 - iou) / 8, rel=1e-4)
 
 
 @pytest.mark.parametrize("in_place", [True, False], ids=["cpu", "as-on-a-gpu"])

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 
 import reprcnn
 import sphgeom
+from reprcnn._common.hub import model_folder
 from reprcnn.cli import app
 from reprcnn.defaults import DEFAULT_MODEL
-from reprcnn.hub import model_folder
 from reprcnn.sample import PHOTOGRAPHS, sample_panorama
 
 

@@ -18,15 +18,15 @@ from typer.testing import CliRunner
 
 import reprcnn
 import sphgeom
+from reprcnn._common.ownership import owning
+from reprcnn._common.tensor_files import read_tensors, write_tensors
+from reprcnn._common.training.checkpoint import Checkpoint
+from reprcnn._common.training.curves import Curves
+from reprcnn._common.training.loop import DivergedError
+from reprcnn._common.training.optimizer import make_optimizer, set_rate
 from reprcnn.cli import app
-from reprcnn.model.saved import read_tensors, write_tensors
-from reprcnn.ownership import owning
 from reprcnn.training import runs
-from reprcnn.training.checkpoint import Checkpoint
-from reprcnn.training.curves import Curves
 from reprcnn.training.experiments import EXPERIMENTS
-from reprcnn.training.loop import DivergedError
-from reprcnn.training.optimizer import make_optimizer, set_rate
 from training_support import lone_objects, same_weights, weights, write_voc
 
 REPRCNN = Path(sys.executable).with_name("reprcnn")

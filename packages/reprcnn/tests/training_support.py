@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import sphgeom
-from reprcnn.model.saved import read_tensors
+from reprcnn._common.tensor_files import read_tensors
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 GREY = 96

@@ -1,4 +1,5 @@
 from . import ops as ops
+from ._common.training.processes import Hardware as Hardware
 from .data.synthesis import synthesize as synthesize
 from .detector import Detections as Detections
 from .detector import Detector as Detector
@@ -7,6 +8,5 @@ from .loading import load as load
 from .model.trained import TrainedDetector as TrainedDetector
 from .scoring import detect_labeled as detect_labeled
 from .training.experiments import run_experiment as run_experiment
-from .training.processes import Hardware as Hardware
 from .training.recipes import RECIPES as RECIPES
 from .training.runs import train as train

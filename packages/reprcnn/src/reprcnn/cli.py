@@ -8,6 +8,7 @@ import typer
 
 from sphgeom import terminal
 
+from ._common.options import DeviceOption
 from .defaults import DEFAULT_MIN_SCORE, DEFAULT_MODEL
 from .training_cli import commands
 
@@ -29,12 +30,6 @@ MinScoreOption: TypeAlias = Annotated[
 ]
 OutOption: TypeAlias = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="The folder for labels.json and the pictures.")
-]
-DeviceOption: TypeAlias = Annotated[
-    str | None,
-    typer.Option(
-        "--device", metavar="NAME", help="As in torch: cpu, cuda:1. [default: a GPU, if any]"
-    ),
 ]
 
 

@@ -2,3 +2,5 @@
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_MIN_SCORE = 0.5
+# In the config.json of a model that `reprcnn train` saved.
+FORMAT = "reprcnn"

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 import sphgeom
 
-from .arrays import Floats
+from ._common.arrays import Floats
 from .defaults import DEFAULT_MIN_SCORE
 from .looks import covers
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import sphgeom
 
-from .arrays import Floats, Pixels, Size
+from ._common.arrays import Floats, Pixels, Size
 from .detector import Detections, Detector
 from .looks import Look
 from .merging import LEAST_SCORE, Sightings, merge, settle

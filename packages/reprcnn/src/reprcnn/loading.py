@@ -2,10 +2,10 @@
 
 import os
 
-from .defaults import DEFAULT_MODEL
+from ._common.hub import model_folder, refusal
+from ._common.saved_format import read_config
+from .defaults import DEFAULT_MODEL, FORMAT
 from .detector import Detector
-from .hub import model_folder
-from .saved_format import is_trained_model
 
 
 def load(
@@ -18,12 +18,12 @@ def load(
     """
     try:
         folder = model_folder(name_or_folder)
-        trained = is_trained_model(folder)
+        trained = read_config(folder).get("format") == FORMAT
     except Exception as error:  # the hub's client has errors of its own for each failure
-        raise _refusal(name_or_folder, error) from error
+        raise refusal(name_or_folder, error) from error
 
     # Seconds of imports, which a mistyped name need not wait for.
-    from .devices import usable_device
+    from ._common.devices import usable_device
 
     where = usable_device(device)
     try:
@@ -37,9 +37,4 @@ def load(
 
         return FlatDetector(FlatNetwork.from_pretrained(str(folder), where))
     except Exception as error:  # a damaged folder fails in as many ways as it has readers
-        raise _refusal(name_or_folder, error) from error
-
-
-def _refusal(name: str | os.PathLike[str], error: Exception) -> ValueError:
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return ValueError(f"{os.fspath(name)}: the model cannot be loaded: {cause}")
+        raise refusal(name_or_folder, error) from error

@@ -9,7 +9,7 @@ import numpy as np
 
 import sphgeom
 
-from .arrays import Flags, Floats, Pixels, Size
+from ._common.arrays import Flags, Floats, Pixels, Size
 
 # An object is taken to be the ellipse in its flat box, whose corners are mostly background.
 _TURN = np.radians(np.arange(0, 360, 22.5))

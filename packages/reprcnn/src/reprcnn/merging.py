@@ -13,7 +13,7 @@ import numpy as np
 
 import sphgeom
 
-from .arrays import Flags, Floats, Indices
+from ._common.arrays import Flags, Floats, Indices
 from .looks import Look, View, quality
 
 # Below this a sighting is nothing seen, and seeing nothing is a vote of this score.

@@ -13,7 +13,7 @@ import transformers
 from torch import nn
 from torchvision.ops import box_convert
 
-from .arrays import Floats, Pixels, Size
+from ._common.arrays import Floats, Pixels, Size
 
 # On a CPU a batch is no faster once its activations leave the cache. A GPU needs a large one.
 _CPU_BATCH_PIXELS = 400_000

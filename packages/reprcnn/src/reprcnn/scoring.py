@@ -7,11 +7,11 @@ import numpy as np
 
 import sphgeom
 
-from .data.checks import DataSetError, try_each
+from ._common.checks import DataSetError, try_each
+from ._common.prefetch import prefetched
+from ._common.progress import tracked
 from .data.labeled import read_labeled
-from .data.prefetch import prefetched
 from .detector import Detector
-from .progress import tracked
 
 
 def detect_labeled(detector: Detector, truth: sphgeom.Labels) -> sphgeom.Labels:

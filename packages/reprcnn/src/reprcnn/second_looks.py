@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .arrays import Size
+from ._common.arrays import Size
 from .looks import Look, View, quality
 from .merging import LEAST_SCORE, Objects
 

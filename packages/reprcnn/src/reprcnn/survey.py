@@ -6,7 +6,7 @@ import numpy as np
 
 import sphgeom
 
-from .arrays import Size
+from ._common.arrays import Size
 from .looks import Band, Look, View, covers
 
 # Up to here the panorama is stretched less than twofold, and a flat detector copes.

@@ -1,10 +1,7 @@
 """`reprcnn synth`, `train`, `eval` and `experiment`. Nothing heavy is imported until one runs."""
 
-import json
 import math
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -15,6 +12,21 @@ from typer import Argument, Option
 import sphgeom
 from sphgeom import terminal
 from sphgeom.cli import labels as label_commands
+
+from ._common.options import (
+    AcceleratorOption,
+    CheckpointOption,
+    DeviceOption,
+    DevicesOption,
+    NodesOption,
+    PrecisionOption,
+    ResumeOption,
+    RunOption,
+    SetOption,
+    WorkersOption,
+    parse_settings,
+    plain_errors,
+)
 
 commands = typer.Typer()
 
@@ -31,48 +43,10 @@ def _count(split: str) -> Any:
 RecipeOption: TypeAlias = Annotated[
     str, Option("--recipe", metavar="NAME", help="default, paper, small or tiny.")
 ]
-SetOption: TypeAlias = Annotated[
-    list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated."),
-]
-RunOption: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The run's folder.")]
-AcceleratorOption: TypeAlias = Annotated[
-    str, Option("--accelerator", metavar="KIND", help="auto, cpu or cuda.")
-]
-DevicesOption: TypeAlias = Annotated[
-    int | None,
-    Option("--devices", metavar="N", help="Processes on each machine. [default: one a GPU, or 1]"),
-]
-NodesOption: TypeAlias = Annotated[
-    int, Option("--nodes", metavar="N", help="Machines, which must share DIR.")
-]
-PrecisionOption: TypeAlias = Annotated[
-    str, Option("--precision", metavar="TYPE", help="auto, float32, bfloat16 or float16.")
-]
-WorkersOption: TypeAlias = Annotated[
-    int | None, Option("--workers", metavar="N", help="Threads that load data for each process.")
-]
-CheckpointOption: TypeAlias = Annotated[
-    float, Option("--checkpoint-every", metavar="SECONDS", help="How often to save the state.")
-]
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """One line for an error, or one for each of a data set's problems."""
-    from .data.checks import DataSetError
-
-    with terminal.one_line_errors():
-        try:
-            yield
-        except DataSetError as error:
-            for line in (f"error: {error.summary}", *(f"  {each}" for each in error.problems)):
-                terminal.warn(line)
-            raise typer.Exit(1) from None
 
 
 @commands.command()
-@_plain_errors()
+@plain_errors()
 def synth(
     kind: Annotated[Kind, Argument(metavar="KIND", help="voc360 or coco-men.")],
     source: Annotated[Path, Argument(metavar="SOURCE", help="VOCdevkit, or COCO's folder.")],
@@ -119,13 +93,13 @@ def synth(
 
 
 @commands.command("train")
-@_plain_errors()
+@plain_errors()
 def train_model(
     data: Annotated[Path, Argument(metavar="LABELS", help="In any format that sphgeom reads.")],
     out: RunOption,
     recipe: RecipeOption = "default",
     changes: SetOption = None,
-    resume: Annotated[bool, Option("--resume", help="Carry on with the run in DIR.")] = False,
+    resume: ResumeOption = False,
     accelerator: AcceleratorOption = "auto",
     devices: DevicesOption = None,
     nodes: NodesOption = 1,
@@ -139,8 +113,8 @@ def train_model(
     reprcnn train labels.json --out model
     reprcnn train voc360/train.json --recipe small --set synthesize=true --out model
     """
-    settings = _settings(changes)
-    from .training.processes import Hardware
+    settings = parse_settings(changes)
+    from ._common.training.processes import Hardware
     from .training.runs import train
 
     hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
@@ -149,7 +123,7 @@ def train_model(
 
 
 @commands.command("eval")
-@_plain_errors()
+@plain_errors()
 def evaluate(
     model: Annotated[str, Argument(metavar="MODEL", help="A folder, or a name on the hub.")],
     truth: Annotated[Path, Argument(metavar="LABELS", help="The images and their true labels.")],
@@ -169,9 +143,7 @@ def evaluate(
     plots: Annotated[
         Path | None, Option(metavar="DIR", help="Plot precision-recall and AP by latitude.")
     ] = None,
-    device: Annotated[
-        str | None, Option(metavar="NAME", help="As in torch. [default: a GPU, if any]")
-    ] = None,
+    device: DeviceOption = None,
     as_json: terminal.JsonOption = False,
 ) -> None:
     """Score a model on labelled panoramas.
@@ -181,7 +153,9 @@ def evaluate(
     """
     if out is not None and out.exists():
         raise ValueError(f"{out}: exists already, and is not overwritten")
-    settings = {name.removeprefix("model."): value for name, value in _settings(changes).items()}
+    settings = {
+        name.removeprefix("model."): value for name, value in parse_settings(changes).items()
+    }
     labels = sphgeom.read_labels(truth)
     from .loading import load
     from .scoring import detect_labeled
@@ -202,7 +176,7 @@ def evaluate(
 
 
 @commands.command()
-@_plain_errors()
+@plain_errors()
 def experiment(
     name: Annotated[
         str, Argument(metavar="NAME", help="full, table1, table2, latitude, departures or all.")
@@ -226,9 +200,9 @@ def experiment(
     \b
     reprcnn experiment table2 voc360/train.json voc360/test.json --out runs/voc360
     """
-    settings = _settings(changes)
+    settings = parse_settings(changes)
+    from ._common.training.processes import Hardware
     from .training.experiments import run_experiment
-    from .training.processes import Hardware
 
     hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
     tables = run_experiment(
@@ -250,16 +224,3 @@ def experiment(
         terminal.print_table(headers[:shown], [row[:shown] for row in rows])
     if tables:
         terminal.say(f"Results: {out / 'results' / test.stem}")
-
-
-def _settings(changes: list[str] | None) -> dict[str, object]:
-    """A value is JSON, or else plain text."""
-    settings: dict[str, object] = {}
-    for change in changes or ():
-        name, equals, text = map(str.strip, change.partition("="))
-        if not (name and equals):
-            raise ValueError(f"--set takes NAME=VALUE, not {change!r}")
-        settings[name] = text
-        with suppress(ValueError):
-            settings[name] = json.loads(text)
-    return settings

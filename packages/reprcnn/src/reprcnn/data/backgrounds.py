@@ -10,7 +10,7 @@ import numpy as np
 import sphgeom
 from sphgeom.batch import Batch
 
-from ..arrays import Floats, Pixels, Size
+from .._common.arrays import Floats, Pixels, Size
 from .examples import Example, upright
 from .labeled import read_labeled
 

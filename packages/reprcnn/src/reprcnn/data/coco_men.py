@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw
 
 import sphgeom
 
-from ..arrays import Floats, Pixels
+from .._common.arrays import Floats, Pixels
+from .._common.photographs import FlatObject, Photograph
 from .backgrounds import Canvases
 from .examples import Example
 from .pasting import random_view, whole_pixels, with_objects
-from .photographs import FlatObject, Photograph
 
 _PEOPLE = (3, 6)
 _FOVS = (25, 80)  # of a person's longer side

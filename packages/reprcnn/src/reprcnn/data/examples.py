@@ -8,7 +8,7 @@ from msgspec import Meta
 
 import sphgeom
 
-from ..arrays import Flags, Floats, Indices
+from .._common.arrays import Flags, Floats, Indices
 
 _ANGLES = np.radians(np.arange(0, 360, 7.5))
 _CIRCLE = np.column_stack([np.ones_like(_ANGLES), np.cos(_ANGLES), np.sin(_ANGLES)])

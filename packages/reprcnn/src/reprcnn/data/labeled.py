@@ -8,9 +8,9 @@ import numpy as np
 
 import sphgeom
 
-from ..arrays import Floats
-from ..ownership import digest
-from .checks import DataSetError, try_each
+from .._common.arrays import Floats
+from .._common.checks import DataSetError, try_each
+from .._common.ownership import digest
 from .examples import Example
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Indices
+from .._common.arrays import Floats, Indices
 from .examples import Example
 
 

@@ -14,14 +14,16 @@ import numpy as np
 
 import sphgeom
 
-from ..ownership import digest, owning
-from ..progress import tracked
+from .._common.checks import try_each
+from .._common.ownership import digest, owning
+from .._common.photographs import Photograph, leave_out
+from .._common.prefetch import prefetched
+from .._common.progress import tracked
+from .._common.voc import read_voc, voc_has_set
 from .backgrounds import Background, Canvases, list_backgrounds
-from .checks import try_each
 from .coco_men import CocoMen
+from .coco_people import read_coco_people
 from .labeled import LabeledSet, read_labeled
-from .photographs import Photograph, leave_out, read_coco_people, read_voc, voc_has_set
-from .prefetch import prefetched
 from .voc360 import Voc360
 
 Kind: TypeAlias = Literal["voc360", "coco-men"]

@@ -7,10 +7,10 @@ import numpy as np
 
 import sphgeom
 
+from .._common.photographs import Photograph
 from .backgrounds import Canvases
 from .examples import Example
 from .pasting import random_view, whole_pixels, with_objects
-from .photographs import Photograph
 
 # Of the chosen object's longer side: its angle, and the margin on each side as a share of it.
 _FOVS = (30, 100)

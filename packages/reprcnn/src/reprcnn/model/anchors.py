@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Floats, Size
+from .._common.arrays import Floats, Size
 from .config import Shapes
 
 

@@ -1,6 +1,6 @@
 """The multi-task loss of both stages (equation 4)."""
 
-from typing import NamedTuple
+from typing import TypeAlias
 
 from torch import Tensor
 from torch.nn import functional
@@ -12,12 +12,7 @@ from .offsets import decode, encode
 # An offset of 1 costs about 0.2 of IoU. With this, one λ pulls as hard under either loss.
 _IOU_SCALE = 5.0
 
-
-class Losses(NamedTuple):
-    """The two terms of equation 4. `box` has been multiplied by λ."""
-
-    classification: Tensor
-    box: Tensor
+Losses: TypeAlias = dict[str, Tensor]
 
 
 def multitask_loss(
@@ -43,7 +38,7 @@ def multitask_loss(
         box = functional.smooth_l1_loss(predicted, wanted, reduction="sum")
     classification = functional.cross_entropy(logits, labels, reduction="sum")
     count = images * objective.samples
-    return Losses(classification / count, objective.box_weight * box / count)
+    return {"classification": classification / count, "box": objective.box_weight * box / count}
 
 
 def offsets_for(offsets: Tensor, rows: Tensor, classes: Tensor) -> Tensor:

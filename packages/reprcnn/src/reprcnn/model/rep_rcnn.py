@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._common.precision import autocast, fast_dtype
 from .anchors import fixed_views
 from .config import ModelConfig
 from .loss import offsets_for
 from .offsets import decode
-from .precision import autocast, fast_dtype
 from .repnet import RepNet
 from .reprojection import Scene, as_batch, expanded, references, reproject
 from .sphiou import OVERLAPS

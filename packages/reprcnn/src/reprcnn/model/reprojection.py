@@ -10,7 +10,7 @@ from torch import Tensor
 import sphgeom
 
 from .. import ops
-from ..arrays import Floats, Pixels, Size
+from .._common.arrays import Floats, Pixels, Size
 from .offsets import fields_of_view, tangent_sides
 
 # As in `ops.reprojection_roi_pool`.

@@ -7,11 +7,11 @@ import torch
 
 import sphgeom
 
+from .._common.settings import checked
 from ..detector import Detections, Detector
-from .config import INFERENCE_SETTINGS
+from .config import INFERENCE_SETTINGS, ModelConfig
 from .rep_rcnn import Found, RepRCNN
 from .reprojection import Scene
-from .saved import checked_config
 
 
 class TrainedDetector(Detector):
@@ -25,7 +25,7 @@ class TrainedDetector(Detector):
         if unknown := settings.keys() - {*INFERENCE_SETTINGS}:
             known = ", ".join(INFERENCE_SETTINGS)
             raise ValueError(f"a trained model can change {known}, but not {min(unknown)}")
-        config = checked_config(vars(self.model.config) | settings)
+        config = checked(vars(self.model.config) | settings, ModelConfig)
         model = RepRCNN(config, self.model.sphrpn, self.model.repnet)
         return TrainedDetector(model, self.model.device)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import sphgeom
 
+from .._common.ownership import digest
+from .._common.saved_format import write_json
+from .._common.training.plots import plot_lines
+from .._common.training.processes import Hardware
 from ..data.labeled import LabeledSet
 from ..model.rep_rcnn import RepRCNN
-from ..model.saved import write_json
 from ..model.trained import TrainedDetector
-from ..ownership import digest
 from ..scoring import detect_labeled
-from .plots import plot_lines
-from .processes import Hardware
 from .recipes import Recipe, as_recipe
 from .runs import Run, open_run
 

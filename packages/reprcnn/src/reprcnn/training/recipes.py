@@ -1,46 +1,21 @@
 """Recipes: every setting that decides what a run learns."""
 
-import difflib
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta
 
+from .._common.settings import changed, named_recipe
+from .._common.training.schedule import Schedule
 from ..data.examples import Augmentation
 from ..model.config import BoxCount, ModelConfig
 from ..model.matching import Objective
 
-# Epochs of a small data set are too few steps to learn anything.
-_LEAST_STEPS = 1000
-
 
 @dataclass(frozen=True, kw_only=True)
-class Stage(Objective):
-    """How one network is trained. docs/training.md describes each setting."""
-
-    epochs: Annotated[float, Meta(gt=0, le=1e6)] = 20
-    steps: Annotated[int, Meta(ge=0)] = 0
-    batch: Annotated[int, Meta(ge=1, le=65_536)]
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    learning_rate: Annotated[float, Meta(gt=0, le=1e30)] = 0.001
-    relative_rate: Annotated[float, Meta(ge=0, le=1000)] = 0.0
-    schedule: Literal["step", "cosine"] = "step"
-    weight_decay: Annotated[float, Meta(ge=0, le=10)] = 0.0005
-    clip: Annotated[float, Meta(ge=0)] = 0.0
-    frozen_stride: Annotated[int, Meta(ge=0, le=16)] = 0
-
-    def step_count(self, images: int, batch: int) -> int:
-        return self.steps or max(_LEAST_STEPS, math.ceil(self.epochs * images / batch))
-
-    def rate(self, step: int, count: int) -> float:
-        """The paper's falls tenfold after 15 of 20 epochs. The cosine first warms up for 5%."""
-        if self.schedule == "step":
-            return self.learning_rate * (1 if step < 0.75 * count else 0.1)
-        warmth = min(1, (step + 1) / (0.05 * count))
-        return self.learning_rate * warmth * (1 + math.cos(math.pi * step / count)) / 2
+class Stage(Schedule, Objective):
+    """What one network learns, and how. docs/training.md describes each setting."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,29 +49,7 @@ class Recipe:
         >>> RECIPES["paper"].with_settings({"repnet.steps": "50"}).repnet.steps
         50
         """
-        document = msgspec.to_builtins(self)
-        places = dict(_places(document))
-        for name, value in settings.items():
-            if name not in places:
-                alike = [each for each in places if each.endswith(f".{name}")]
-                alike = alike or difflib.get_close_matches(name, places, 2)
-                hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
-                raise ValueError(f"there is no setting {name!r}{hint}")
-            if name in ("model.classes", "model.mean", "model.std"):
-                raise ValueError(f"{name} cannot be set: it comes from the data or the backbone")
-            places[name][name.rpartition(".")[2]] = value
-        try:
-            return msgspec.convert(document, Recipe, strict=False)
-        except msgspec.ValidationError as error:
-            raise ValueError(f"a setting is wrong: {error}".replace("`$.", "`")) from None
-
-
-def _places(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, value in document.items():
-        if isinstance(value, dict):
-            yield from _places(value, f"{name}.")
-        else:
-            yield prefix + name, document
+        return changed(self, settings, ("model.classes", "model.mean", "model.std"))
 
 
 PAPER = Recipe(
@@ -195,6 +148,4 @@ RECIPES = {"default": DEFAULT, "paper": PAPER, "small": SMALL, "tiny": TINY}
 
 
 def as_recipe(recipe: Recipe | str, settings: Mapping[str, object] | None) -> Recipe:
-    if not isinstance(recipe, Recipe) and recipe not in RECIPES:
-        raise ValueError(f"the recipe must be one of {', '.join(RECIPES)}, not {recipe!r}")
-    return (recipe if isinstance(recipe, Recipe) else RECIPES[recipe]).with_settings(settings or {})
+    return named_recipe(recipe, RECIPES).with_settings(settings or {})

@@ -11,19 +11,21 @@ from typing import Any, TypeVar
 import msgspec
 import torch
 
+from .._common.backbones import freeze_up_to, normalisation
+from .._common.ownership import digest, owning
+from .._common.tensor_files import load_weights, read_tensors
+from .._common.training.loop import CHECKPOINT, WEIGHTS, fit
+from .._common.training.processes import Hardware, Processes
 from ..data.examples import Examples, upright
 from ..data.labeled import LabeledSet
 from ..data.synthesis import generator_of
 from ..model.anchors import fit_anchors
-from ..model.backbone import freeze_up_to, normalisation
+from ..model.backbone import check_backbone
 from ..model.config import INFERENCE_SETTINGS, REPNET_SETTINGS
 from ..model.rep_rcnn import RepRCNN
 from ..model.repnet import RepNet
-from ..model.saved import load_weights, read_tensors, save_model
+from ..model.saved import save_model
 from ..model.sphrpn import SphRPN
-from ..ownership import digest, owning
-from .loop import CHECKPOINT, WEIGHTS, fit
-from .processes import Hardware, Processes
 from .recipes import Recipe, as_recipe
 from .samples import Samples
 from .steps import repnet_losses, sphrpn_losses
@@ -57,6 +59,7 @@ def open_run(
     data: LabeledSet, folder: Path, recipe: Recipe, resume: bool, hardware: Hardware | None
 ) -> Iterator["Run"]:
     """Checks the data, completes the recipe from it, and takes the folder."""
+    check_backbone(recipe.model.backbone)
     mean, std = normalisation(recipe.model.backbone)
     processes = Processes(hardware or Hardware())
     fingerprint = processes.on_first(data.check)

@@ -11,7 +11,7 @@ import torch
 
 import sphgeom
 
-from ..arrays import Indices, Pixels, Size
+from .._common.arrays import Indices, Pixels, Size
 from ..data.examples import Augmentation, Example, Examples, upright
 from ..data.labeled import LabeledSet
 from ..model.matching import Truth

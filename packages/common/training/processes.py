@@ -10,7 +10,7 @@ from lightning.fabric import Fabric
 
 import sphgeom
 
-from ..model.precision import fast_dtype
+from ..precision import fast_dtype
 
 Result = TypeVar("Result")
 

@@ -17,7 +17,7 @@ def prefetched(
     if not workers:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="reprcnn")
+    pool = ThreadPoolExecutor(workers)
     try:
         submitted = (pool.submit(work, item) for item in items)
         waiting = deque(itertools.islice(submitted, max(ahead, 2 * workers)))

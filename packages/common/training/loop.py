@@ -1,26 +1,26 @@
-"""The training loop that both stages share."""
+"""The training loop."""
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ..data.prefetch import prefetched
-from ..model.loss import Losses
-from ..model.saved import write_tensors
+from ..prefetch import prefetched
 from ..progress import tracked
+from ..tensor_files import write_tensors
 from .checkpoint import Checkpoint
 from .curves import Curves
 from .optimizer import make_optimizer, set_rate
 from .processes import Processes
-from .recipes import Stage
-from .samples import Sample, Samples
-from .steps import Network
+from .schedule import Schedule
+
+Sample = TypeVar("Sample")
 
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 
@@ -31,22 +31,23 @@ class DivergedError(ValueError):
 
 def fit(
     network: nn.Module,
-    losses_of: Callable[[Network, Sequence[Sample]], Losses],
-    samples: Samples,
-    stage: Stage,
+    losses_of: Callable[[Any, Sequence[Sample]], Mapping[str, Tensor]],
+    samples: Callable[[int], Sample],
+    schedule: Schedule,
     epoch: int,
     processes: Processes,
     folder: Path,
 ) -> None:
     """Trains `network` from the checkpoint in `folder`, if any, and leaves its weights there.
 
-    An epoch is `epoch` samples.
+    `samples` gives the one at each place of an endless stream, and an epoch is `epoch` of them.
+    `losses_of` gets the network as Lightning wraps it.
     """
     fabric, name = processes.fabric, type(network).__name__
-    own = math.ceil(stage.batch / fabric.world_size)
+    own = math.ceil(schedule.batch / fabric.world_size)
     batch, first = own * fabric.world_size, own * fabric.global_rank
-    count = stage.step_count(epoch, batch)
-    optimizer, curves = make_optimizer(network, stage), Curves(folder, count)
+    count = schedule.step_count(epoch, batch)
+    optimizer, curves = make_optimizer(network, schedule), Curves(folder, count)
     checkpoint = Checkpoint(
         folder / CHECKPOINT, network, optimizer, fabric.strategy.precision, curves, batch
     )
@@ -63,7 +64,8 @@ def fit(
             began = time.monotonic()
             loaded = list(itertools.islice(stream, own))
             waited = time.monotonic() - began
-            losses = torch.stack(losses_of(wrapped, loaded))
+            named = losses_of(wrapped, loaded)
+            losses = torch.stack([*named.values()])
             # The mean over the processes, so that all of them stop together.
             means = torch.as_tensor(fabric.all_reduce(losses.detach().clone())).tolist()
             if not math.isfinite(sum(means)):
@@ -73,16 +75,17 @@ def fit(
             if due and fabric.is_global_zero and _is_finite(network):
                 checkpoint.save(step)
                 saved = time.monotonic()
-            set_rate(optimizer, rate := stage.rate(step, count))
+            set_rate(optimizer, rate := schedule.rate(step, count))
             fabric.backward(losses.sum())
-            if stage.clip:
+            if schedule.clip:
                 fabric.clip_gradients(
-                    wrapped, stepper, max_norm=stage.clip, error_if_nonfinite=False
+                    wrapped, stepper, max_norm=schedule.clip, error_if_nonfinite=False
                 )
             stepper.step()
             stepper.zero_grad()
             if fabric.is_global_zero:
-                curves.add(step + 1, *means, rate, time.monotonic() - began, waited)
+                logged = dict(zip(named, means, strict=True))
+                curves.add(step + 1, logged, rate, time.monotonic() - began, waited)
 
     def finish() -> None:
         if not _is_finite(network):

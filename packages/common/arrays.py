@@ -1,4 +1,4 @@
-"""The kinds of array that pass between the steps of detection."""
+"""The kinds of array that pass between functions."""
 
 from typing import TypeAlias
 

@@ -47,3 +47,8 @@ def _complete(folder: Path) -> Path:
     if not any(folder.glob("model*.safetensors")):
         raise ValueError("it has no model.safetensors, and pickled weights are never loaded")
     return folder
+
+
+def refusal(name: str | os.PathLike[str], error: Exception) -> ValueError:
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return ValueError(f"{os.fspath(name)}: the model cannot be loaded: {cause}")

@@ -6,8 +6,8 @@ from typing import TypeVar
 import sphgeom
 from sphgeom.terminal import describe_error
 
-from ..progress import tracked
 from .prefetch import prefetched
+from .progress import tracked
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,4 +1,4 @@
-"""A stage's state part of the way through, in one safetensors file: nothing is unpickled."""
+"""Training's state part of the way through, in one safetensors file: nothing is unpickled."""
 
 import json
 from collections import defaultdict
@@ -9,7 +9,7 @@ import torch
 from lightning.fabric.plugins import Precision
 from torch import Tensor, nn
 
-from ..model.saved import load_weights, read_tensors, write_tensors
+from ..tensor_files import load_weights, read_tensors, write_tensors
 from .curves import Curves
 
 
@@ -43,7 +43,7 @@ class Checkpoint:
             return 0
         tensors, notes = read_tensors(self.path)
         if not notes.keys() >= {"step", "batch", "scales", "scaler", "curves"}:
-            raise ValueError(f"{self.path}: is not a checkpoint of `reprcnn train`")
+            raise ValueError(f"{self.path}: is not a checkpoint")
         if int(notes["batch"]) != self.batch:
             raise ValueError(
                 f"{self.path}: was trained on batches of {notes['batch']}, but this many processes "

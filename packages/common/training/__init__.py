@@ -1,0 +1,1 @@
+"""Training one network on Lightning Fabric, with exact resume."""
