@@ -9,7 +9,7 @@ import nox
 nox.options.default_venv_backend = "none"
 
 ROOT = Path(__file__).parent
-PACKAGES = ["packages/sphgeom[plot,codecs]", "packages/reprcnn[demo]"]
+PACKAGES = ["packages/sphgeom[plot,codecs,video]", "packages/reprcnn[demo,video]"]
 
 
 def install(session: nox.Session, *groups: str) -> None:

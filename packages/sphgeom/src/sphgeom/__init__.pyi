@@ -46,6 +46,8 @@ from .overlap import box_intersection as box_intersection
 from .overlap import box_iou as box_iou
 from .overlap import paired_box_intersection as paired_box_intersection
 from .overlap import paired_box_iou as paired_box_iou
+from .page.document import Page as Page
+from .page.document import show_labels as show_labels
 from .panorama import WHOLE_SPHERE as WHOLE_SPHERE
 from .panorama import Panorama as Panorama
 from .panorama import PanoramaLike as PanoramaLike
@@ -85,6 +87,10 @@ from .threads import get_num_threads as get_num_threads
 from .threads import run_in_chunks as run_in_chunks
 from .threads import set_num_threads as set_num_threads
 from .threads import thread_limit as thread_limit
+from .video import is_video as is_video
+from .video import list_frames as list_frames
+from .video import read_frames as read_frames
+from .video import read_labeled as read_labeled
 from .views import boxes_from_view as boxes_from_view
 from .views import boxes_to_view as boxes_to_view
 from .views import sphere_to_view as sphere_to_view

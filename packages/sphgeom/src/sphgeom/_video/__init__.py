@@ -1,0 +1,6 @@
+"""Video files, through PyAV. Only code that has met a video imports this."""
+
+try:
+    import av  # noqa: F401
+except ImportError:
+    raise ImportError("video needs the extra 'video': pip install 'sphgeom[video]'") from None
