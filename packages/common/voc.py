@@ -11,6 +11,9 @@ from .arrays import Size
 from .checks import try_each
 from .photographs import FlatObject, Photograph, leave_out
 
+_FLAGS = dict.fromkeys(("", "0", "0.0", "false", "no", "unspecified"), False)
+_FLAGS |= dict.fromkeys(("1", "1.0", "true", "yes"), True)
+
 
 def voc_years(root: Path) -> list[Path]:
     """The folders like `VOC2012`: `root` itself, those in it, or those in its `VOCdevkit`."""
@@ -46,7 +49,9 @@ def _voc_files(root: Path, name: str) -> list[Path]:
             except UnicodeError:
                 raise ValueError(f"{listing}: is not UTF-8 text; save it as that") from None
             listed = [year / "Annotations" / f"{row[0]}.xml" for row in rows if row]
-            files += listed if any(file.exists() for file in listed) else []
+            # VOC 2012's test archive has a few files all the same, for its person tasks.
+            secret = name == "test" and 2 * sum(map(Path.exists, listed)) < len(listed)
+            files += [] if secret else listed
     return files
 
 
@@ -54,6 +59,8 @@ def _read_voc_file(file: Path) -> Photograph:
     try:
         root: Element = ElementTree.parse(file).getroot()
         size = round(_number(root, "size/height")), round(_number(root, "size/width"))
+        if min(size) < 1:
+            raise ValueError(f"its <size> is {size[1]}×{size[0]}; give the photograph's")
         # Only the children: a <part> has a name and a box of its own.
         objects = tuple(_voc_object(each, size) for each in root.findall("object"))
     except (ParseError, LookupError, ValueError) as error:
@@ -69,8 +76,10 @@ def _voc_object(element: Element, size: Size) -> FlatObject:
     bounds = np.subtract(corners, (1, 1, 0, 0)).clip(0, size[::-1] * 2)
     if not (bounds[2:] > bounds[:2]).all():
         raise ValueError(f"the <bndbox> of a {name}, {corners}, holds no pixel")
-    difficult = element.findtext("difficult", "").strip().lower() not in ("", "0", "0.0", "false")
-    return FlatObject(name, bounds, difficult)
+    difficult = element.findtext("difficult", "").strip().lower()
+    if difficult not in _FLAGS:
+        raise ValueError(f"<difficult> must be 0 or 1, not {difficult!r}")
+    return FlatObject(name, bounds, _FLAGS[difficult])
 
 
 def _number(element: Element, path: str) -> float:
