@@ -35,7 +35,7 @@ def read_voc(root: Path, sets: Sequence[str]) -> list[Photograph]:
         if not voc_has_set(root, name):
             raise ValueError(f"{root}: has no ImageSets/Main/{name}.txt with labelled photographs")
         files += _voc_files(root, name)
-    photographs, problems = try_each(_read_voc_file, list(dict.fromkeys(files)), "Reading labels")
+    photographs, problems = try_each(read_voc_file, list(dict.fromkeys(files)), "Reading labels")
     leave_out(problems)
     return photographs
 
@@ -44,18 +44,26 @@ def _voc_files(root: Path, name: str) -> list[Path]:
     files = []
     for year in voc_years(root):
         if (listing := year / "ImageSets" / "Main" / f"{name}.txt").is_file():
-            try:
-                rows = map(str.split, listing.read_text("utf-8-sig").splitlines())
-            except UnicodeError:
-                raise ValueError(f"{listing}: is not UTF-8 text; save it as that") from None
-            listed = [year / "Annotations" / f"{row[0]}.xml" for row in rows if row]
+            listed = [year / "Annotations" / f"{each}.xml" for each in listed_names(listing)]
             # VOC 2012's test archive has a few files all the same, for its person tasks.
             secret = name == "test" and 2 * sum(map(Path.exists, listed)) < len(listed)
             files += [] if secret else listed
     return files
 
 
-def _read_voc_file(file: Path) -> Photograph:
+def listed_names(listing: Path) -> list[str]:
+    """The first word of each line of a set's list."""
+    return [row[0] for row in map(str.split, read_text(listing).splitlines()) if row]
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeError:
+        raise ValueError(f"{file}: is not UTF-8 text; save it as that") from None
+
+
+def read_voc_file(file: Path) -> Photograph:
     try:
         root: Element = ElementTree.parse(file).getroot()
         size = round(_number(root, "size/height")), round(_number(root, "size/width"))
