@@ -9,7 +9,7 @@ import nox
 nox.options.default_venv_backend = "none"
 
 ROOT = Path(__file__).parent
-PACKAGES = ["packages/sphgeom[plot,codecs,video]", "packages/reprcnn[demo,video]"]
+PACKAGES = ["packages/sphgeom[plot,codecs,video]", "packages/psnet", "packages/reprcnn[demo,video]"]
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -52,6 +52,14 @@ def train_reprcnn(session: nox.Session) -> None:
     install(session)
     session.chdir(session.invoked_from)
     session.run("reprcnn", "train", *(session.posargs or ["--help"]))
+
+
+@nox.session(name="train-psnet")
+def train_psnet(session: nox.Session) -> None:
+    """Train PSNet. Arguments go to `psnet train`."""
+    install(session)
+    session.chdir(session.invoked_from)
+    session.run("psnet", "train", *(session.posargs or ["--help"]))
 
 
 @nox.session

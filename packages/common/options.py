@@ -11,6 +11,9 @@ from typer import Option
 
 from sphgeom import terminal
 
+MinScoreOption: TypeAlias = Annotated[
+    float, Option("--min-score", metavar="S", help="Leave out objects scored below this.")
+]
 DeviceOption: TypeAlias = Annotated[
     str | None,
     Option("--device", metavar="NAME", help="As in torch: cpu, cuda:1. [default: a GPU, if any]"),

@@ -1,0 +1,1 @@
+"""Data sets in their real layouts, as one kind of example."""

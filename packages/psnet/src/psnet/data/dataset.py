@@ -1,0 +1,186 @@
+"""Labelled images, wherever they came from."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import sphgeom
+
+from .._common.arrays import Floats, Pixels, Size
+from .._common.checks import DataSetError, try_each
+from .._common.ownership import digest
+from .._common.photographs import Photograph
+from ..bins import ViewBins, as_views
+from ..boxes import area
+from ..maps.raster import (
+    check_placed,
+    colour_bands,
+    ground_size,
+    is_geotiff,
+    is_map_for,
+    open_raster,
+    open_tiff,
+)
+from ..model.config import ModelConfig
+
+UNKNOWN = (np.nan, np.nan)
+_LONGEST_TILE = 4096
+
+
+class Labeled(NamedTuple):
+    """An object: `(x0, y0, x1, y1)` in pixels from the corner. An ignored one counts neither way."""
+
+    name: str
+    box: Sequence[float]
+    view: tuple[float, float] = UNKNOWN
+    ignored: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """`size` is the one that it was labelled at, if known, and `view` is the whole image's."""
+
+    path: Path
+    objects: tuple[Labeled, ...]
+    size: Size | None = None
+    view: tuple[float, float] = UNKNOWN
+
+    @property
+    def boxes(self) -> Floats:
+        return np.array([each.box for each in self.objects], float).reshape(-1, 4)
+
+    @property
+    def views(self) -> Floats:
+        """Each object's own, or else the image's."""
+        own = np.array([each.view for each in self.objects], float).reshape(-1, 2)
+        return np.where(np.isnan(own), self.view, own)
+
+    def load(self, config: ModelConfig) -> tuple[Pixels, Floats]:
+        """The RGB that a model of these settings sees, and the objects' boxes in it."""
+        if is_map_for(config, self.path):
+            with open_raster(self.path, config) as raster:
+                if max(raster.size) > _LONGEST_TILE:
+                    raise ValueError(
+                        f"{self.path}: is over {_LONGEST_TILE} pixels; cut it in tiles"
+                    )
+                pixels, boxes = (
+                    raster.read((0, 0, *raster.size[::-1]))[0],
+                    raster.from_file(self.boxes),
+                )
+        else:
+            size = self.size or sphgeom.read_image_size(self.path)
+            pixels, scale = Photograph(self.path, size, ()).pixels()
+            boxes = scale * self.boxes
+        return pixels, boxes.clip(0, pixels.shape[1::-1] * 2)
+
+
+class Survey(NamedTuple):
+    """What checking found: a digest that moving the files does not change, and the objects' sizes.
+
+    A size is the square root of a box's area, in the network's pixels.
+    """
+
+    fingerprint: str
+    sizes: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    """`read_data` makes one. `problems` are those met in reading, which `check` reports."""
+
+    source: Path
+    layout: str
+    classes: tuple[str, ...]
+    examples: Sequence[Example]
+    problems: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __repr__(self) -> str:
+        objects = sum(len(each.objects) for each in self.examples)
+        return f"<{self.layout} data set: {len(self):,} images, {objects:,} objects>"
+
+    @property
+    def views(self) -> Floats:
+        """Of the whole images."""
+        return np.array([each.view for each in self.examples], float).reshape(-1, 2)
+
+    def completed(self, config: ModelConfig) -> ModelConfig:
+        """With the classes, the mode, the bins and the kind of imagery that these data call for."""
+        mode, known = config.mode, self.views[~np.isnan(self.views).any(axis=1)]
+        if mode == "auto":
+            mode = "given" if len(known) == len(self) else "learned"
+        if self.layout == "MVOI":
+            bins = ViewBins.mvoi()
+        else:
+            bins = ViewBins.fitted(known) if 0 < len(known) == len(self) else ViewBins.pascal3d()
+        centers = config.bins or tuple(map(tuple, bins.centers.tolist()))
+        config = replace(config, classes=self.classes, mode=mode, bins=centers)
+        # Files that fail here fail in `check` too, which names them.
+        sample = self.examples[:: len(self) // 101 + 1]
+        maps = [each for each in try_each(_imagery, sample, "Opening images")[0] if each]
+        if not maps:
+            return config
+        size, grey = np.median(maps, axis=0)
+        return replace(config, ground_size=float(f"{size:.3g}"), grey=bool(grey > 0.5))
+
+    def check(self, config: ModelConfig, training: bool) -> Survey:
+        """Decodes every image, and raises one `DataSetError` for all that is wrong."""
+
+        def checked(example: Example) -> tuple[str, Floats, list[str]]:
+            pixels, boxes = example.load(config)
+            sizes = np.sqrt(area(boxes)) * config.scale(*pixels.shape[:2])
+            wanted = np.array([not each.ignored for each in example.objects], bool)
+            faults = [
+                f"{example.path}: the {each.name} at {list(each.box)} covers none of the image"
+                for each, size in zip(example.objects, sizes, strict=True)
+                if not (size > 0 or each.ignored)
+            ]
+            content = hashlib.sha256(np.ascontiguousarray(pixels)).digest()
+            return digest([content, example.objects, example.view]), sizes[wanted], faults
+
+        results, unread = try_each(checked, self.examples, "Checking images")
+        problems = [*self.problems, *unread, *(line for *_, faults in results for line in faults)]
+        problems += self._view_problems(config, training)
+        if all(each.ignored for example in self.examples for each in example.objects):
+            problems.append(f"{self.source}: its {len(self):,} images have no objects to find")
+        if problems:
+            raise DataSetError(self.source, problems)
+        digests, sizes, _ = zip(*results, strict=True)
+        return Survey(digest([self.classes, digests]), np.concatenate(sizes))
+
+    def _view_problems(self, config: ModelConfig, training: bool) -> list[str]:
+        bins, problems = ViewBins(config.bins), []
+        if config.mode == "learned" and training and self.examples:
+            if all(np.isnan(each.views).all() for each in self.examples):
+                return [
+                    f"{self.source}: has no view to learn from; add some, or set model.mode=baseline"
+                ]
+        elif config.mode == "given":
+            for example in self.examples:
+                try:
+                    if np.isnan(example.view).any():
+                        raise ValueError("has no view of the whole image, which the model needs")
+                    bins.check(example.view, config.sigma)
+                except ValueError as error:
+                    problems.append(f"{example.path}: {error}")
+        return problems
+
+
+def checked_view(azimuth: float, elevation: float) -> tuple[float, float]:
+    """A file's view. An elevation may be modulo 360, as PASCAL3D+'s are: 359 is -1."""
+    view = as_views([azimuth, elevation - 360 * (270 <= elevation <= 360)], "the view")[0].tolist()
+    return UNKNOWN if np.isnan(view).any() else (view[0], view[1])
+
+
+def _imagery(example: Example) -> tuple[float, bool] | None:
+    if not is_geotiff(example.path):
+        return None
+    with open_tiff(example.path) as source:
+        check_placed(source, example.path)
+        return ground_size(source, example.path), len({*colour_bands(source, example.path)}) == 1

@@ -1,0 +1,85 @@
+"""Finding the objects in one picture."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+import sphgeom
+
+from ._common.arrays import Flags, Floats, Indices, Pixels
+from ._common.precision import autocast, fast_dtype
+from .defaults import DEFAULT_MIN_SCORE
+from .model.network import Encoded, PSNet
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """`(K, 4)` boxes, their scores and class names, and `(K, 2)` views, best first."""
+
+    boxes: Floats
+    scores: Floats
+    names: NDArray[np.str_]
+    views: Floats
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Flags | Indices) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.names[rows], self.views[rows])
+
+    @classmethod
+    def of(cls, found: Mapping[str, Tensor], classes: Sequence[str]) -> "Detections":
+        """From one image's part of what a `PSNet` returns."""
+        boxes, scores, views = (
+            found[each].numpy(force=True).astype(float) for each in ("boxes", "scores", "views")
+        )
+        return cls(boxes, scores, np.array(classes)[found["labels"].numpy(force=True) - 1], views)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        none = cls(np.empty((0, 4)), np.empty(0), np.empty(0, str), np.empty((0, 2)))
+        return cls(
+            *map(np.concatenate, zip(*(vars(p).values() for p in (none, *parts)), strict=True))
+        )
+
+
+def as_tensor(pixels: Pixels) -> Tensor:
+    return torch.from_numpy(np.require(pixels, requirements="CW")).permute(2, 0, 1)
+
+
+def read_picture(image: str | os.PathLike[str] | ArrayLike) -> Pixels:
+    named = isinstance(image, str | os.PathLike)
+    return sphgeom.to_rgb8(sphgeom.read_image(image) if named else image)  # type: ignore[arg-type]
+
+
+def look(model: PSNet, pixels: Pixels, view: ArrayLike | None) -> tuple[Encoded, Detections]:
+    """The features of an RGB picture, and all its objects, in the device's fastest precision."""
+    if model.training:
+        raise ValueError("the model is in training mode: call its eval() first")
+    with torch.no_grad(), autocast(model.device, fast_dtype(model.device)):
+        encoded = model.encode([as_tensor(pixels)], view)
+        found = Detections.of(model.find(encoded, view)[0], model.config.classes)
+    return encoded._replace(features=encoded.features.float()), found
+
+
+def check_min_score(min_score: float) -> None:
+    if not 0 <= min_score <= 1:
+        raise ValueError(f"min_score must be from 0 to 1, not {min_score}")
+
+
+def detect(
+    model: PSNet,
+    image: str | os.PathLike[str] | ArrayLike,
+    *,
+    view: ArrayLike | None = None,
+    min_score: float = DEFAULT_MIN_SCORE,
+) -> Detections:
+    """The objects in a photograph, from its file or its `(H, W[, C])` array, in its pixels."""
+    check_min_score(min_score)
+    _, found = look(model, read_picture(image), view)
+    return found[found.scores >= min_score]

@@ -1,0 +1,1 @@
+"""GeoTIFFs in, and GeoJSON out."""

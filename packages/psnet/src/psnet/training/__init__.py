@@ -1,0 +1,1 @@
+"""Training on Lightning Fabric, and the paper's experiments."""

@@ -1,0 +1,112 @@
+"""Recipes: every setting that decides what a run learns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from msgspec import Meta
+
+from .._common.settings import changed, named_recipe
+from .._common.training.schedule import Schedule
+from ..model.config import FROM_THE_DATA, ModelConfig
+from .augmentation import Augmentation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A model, and how it is trained. The classes come from the data."""
+
+    model: ModelConfig
+    training: Schedule
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    pretrained: bool = True
+    seed: Annotated[int, Meta(ge=0, le=2**32)] = 0
+
+    def with_settings(self, settings: Mapping[str, object]) -> "Recipe":
+        """A checked copy with those changes. Numbers and flags may be given as text.
+
+        >>> RECIPES["small"].with_settings({"training.steps": "50"}).training.steps
+        50
+        """
+        return changed(self, settings, [f"model.{name}" for name in FROM_THE_DATA])
+
+
+PAPER_PASCAL3D = Recipe(
+    model=ModelConfig(backbone="resnet101.tv_in1k"),
+    training=Schedule(batch=2, learning_rate=2e-3, schedule="stairs", frozen_stride=4),
+)
+
+PAPER_MVOI = replace(
+    PAPER_PASCAL3D,
+    model=replace(
+        PAPER_PASCAL3D.model, mode="given", block_channels=30, zoom=2 / 3, anchors=(16, 32, 64)
+    ),
+)
+
+SMALL = Recipe(
+    model=ModelConfig(
+        mode="auto",
+        backbone="resnet18.tv_in1k",
+        rpn_channels=128,
+        reduced_channels=256,
+        block_channels=32,
+        hidden=512,
+        anchors=(),
+        size=320,
+        max_size=448,
+        training_proposals=200,
+        samples=24,
+        positive_share=0.35,
+        proposals=100,
+    ),
+    training=Schedule(
+        steps=1000,
+        batch=2,
+        optimizer="adamw",
+        schedule="cosine",
+        learning_rate=5e-4,
+        relative_rate=6,
+        weight_decay=0.01,
+        clip=10,
+        frozen_stride=8,
+    ),
+    augmentation=Augmentation(mirror=True, zoom=1.4, crop=256),
+)
+
+DEFAULT = Recipe(
+    model=ModelConfig(mode="auto", backbone="resnet50.a1_in1k", anchors=(), proposals=1000),
+    training=replace(SMALL.training, steps=0, batch=4, learning_rate=2e-4, frozen_stride=4),
+    augmentation=replace(SMALL.augmentation, crop=512),
+)
+
+TINY = Recipe(
+    model=replace(
+        SMALL.model,
+        backbone="test_resnet",
+        rpn_channels=32,
+        reduced_channels=32,
+        block_channels=8,
+        hidden=64,
+        size=96,
+        max_size=128,
+        training_proposals=20,
+        samples=16,
+        proposals=20,
+    ),
+    training=replace(
+        SMALL.training, steps=250, learning_rate=2e-3, relative_rate=0, frozen_stride=0
+    ),
+    pretrained=False,
+)
+
+RECIPES = {
+    "default": DEFAULT,
+    "paper-mvoi": PAPER_MVOI,
+    "paper-pascal3d": PAPER_PASCAL3D,
+    "small": SMALL,
+    "tiny": TINY,
+}
+
+
+def as_recipe(recipe: Recipe | str, settings: Mapping[str, object] | None) -> Recipe:
+    return named_recipe(recipe, RECIPES).with_settings(settings or {})
