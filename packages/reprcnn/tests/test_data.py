@@ -12,6 +12,7 @@ import reprcnn
 import sphgeom
 from reprcnn._common.checks import DataSetError
 from reprcnn._common.voc import read_voc
+from reprcnn.data.backgrounds import Background, Canvases
 from reprcnn.data.coco_people import read_coco_people
 from reprcnn.data.examples import Augmentation, upright
 from reprcnn.data.labeled import LabeledSet
@@ -112,8 +113,9 @@ def test_no_photograph_or_background_is_in_two_splits(voc, tmp_path):
 
 def test_the_papers_sets_are_the_default(tmp_path):
     write_voc(tmp_path, {"trainval": lone_objects(2), "test": lone_objects(3)[2:]}, "VOC2007")
-    write_voc(tmp_path, {"trainval": lone_objects(5)[3:]}, "VOC2012")
-    (tmp_path / "VOCdevkit/VOC2012/ImageSets/Main/test.txt").write_text("secret\n")
+    write_voc(tmp_path, {"trainval": lone_objects(5)[3:], "test": lone_objects(3)}, "VOC2012")
+    for secret in tmp_path.rglob("VOC2012-test-[12].xml"):
+        secret.unlink()
     files = small_set(tmp_path / "VOCdevkit", tmp_path / "set", val=0, width=64)
     assert sources(files["test"]) == {"VOC2007-test-0.jpg"}
     assert {name[:16] for name in sources(files["train"])} == {
@@ -162,6 +164,59 @@ def test_people_already_in_a_background_are_ignored(tmp_path):
         assert sphgeom.box_contains(grown(labels.boxes[labels.ignore], 4), points).all()
 
 
+def test_a_backgrounds_objects_are_known_by_cocos_names_too(tmp_path):
+    (path,) = write_backgrounds(tmp_path, 1).iterdir()
+    names = "kite", "tv", "Person", "dining table", "couch", "potted plant", "motorcycle"
+    boxes = np.array([[0, 0, 10 + row, 9, 0.0] for row in range(len(names))])
+    canvases = Canvases([Background(sphgeom.LabeledImage(path), boxes, names)], (32, 64))
+    classes = "diningtable", "motorbike", "person", "pottedplant", "sofa", "tvmonitor"
+    drawn = canvases.draw(classes, np.random.default_rng(0))
+    assert drawn.classes.tolist() == [5, 2, 0, 4, 3, 1]
+    assert drawn.boxes[:, 2] == pytest.approx(boxes[1:, 2])
+    assert drawn.ignored.all()
+
+
+def test_a_year_without_its_labels_is_not_dropped_in_silence(tmp_path):
+    write_voc(tmp_path, {"trainval": lone_objects(2)}, "VOC2007")
+    write_voc(tmp_path, {"trainval": lone_objects(1)}, "VOC2012")
+    shutil.rmtree(tmp_path / "VOCdevkit/VOC2012/Annotations")
+    with pytest.warns(sphgeom.LabelWarning, match=r"VOC2012-trainval-0\.xml"):
+        assert len(read_voc(tmp_path, ["trainval"])) == 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("<difficult>0", "<difficult>No", False),
+        ("<difficult>0", "<difficult> TRUE ", True),
+        ("<difficult>0", "<difficult>maybe", "<difficult> must be 0 or 1, not 'maybe'"),
+        ("<width>160", "<width>0", "its <size> is 0×120"),
+    ],
+)
+def test_a_voc_file_is_understood_or_named(before, after, expected, tmp_path):
+    (file,) = write_voc(tmp_path, {"val": lone_objects(1)}).rglob("*.xml")
+    file.write_text(file.read_text().replace(before, after))
+    if isinstance(expected, bool):
+        assert read_voc(tmp_path, ["val"])[0].objects[0].difficult == expected
+    else:
+        with pytest.warns(sphgeom.LabelWarning, match=f"{file.name}: {expected}"):
+            assert read_voc(tmp_path, ["val"]) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ('"person"', '"people"', "it has no category named person"),
+        ("[[40, 10,", "[[10,", r"annotations\[0\]: a polygon .* has an x with no y"),
+    ],
+)
+def test_a_coco_file_is_refused_with_its_cause(before, after, message, tmp_path):
+    file = write_coco(tmp_path, 1) / "annotations/instances_val2017.json"
+    file.write_text(file.read_text().replace(before, after))
+    with pytest.raises(ValueError, match=f"{file.name}: {message}"):
+        read_coco_people(tmp_path, ["val2017"])
+
+
 def test_bad_sources_are_named_and_left_out(voc, tmp_path):
     year = voc / "VOCdevkit/VOC2012"
     (year / "JPEGImages/VOC2012-train-0.jpg").write_bytes(b"nothing")
@@ -181,6 +236,7 @@ def test_sources_are_read_as_people_save_them(voc, tmp_path):
     file = coco / "annotations/instances_val2017.json"
     document = json.loads(file.read_text())
     document["annotations"][0] |= {"category_id": "1", "iscrowd": "0"}
+    document["annotations"][2]["iscrowd"] = 1.0
     file.write_text(json.dumps(document), "utf-8-sig")
     (photograph,) = read_coco_people(coco, ["val2017"])
     assert [each.bounds.tolist() for each in photograph.objects] == [[10, 10, 70, 100]]
@@ -200,6 +256,34 @@ def test_synthesis_finishes_its_own_folder_and_touches_no_other(voc, tmp_path):
         small_set(voc, tmp_path / "new", backgrounds=write_backgrounds(tmp_path / "two", 2))
     with pytest.raises(ValueError, match=r"has no ImageSets/Main/tran\.txt"):
         small_set(voc, tmp_path / "new", train_sets=["tran"])
+
+
+def test_a_set_is_not_finished_from_other_sources(voc, tmp_path):
+    files = small_set(voc, tmp_path / "set", width=64)
+    (held_out,) = sources(files["val"])
+    files["val"].unlink()
+    # Without it, val would take a photograph that train has used.
+    next(voc.rglob(held_out)).unlink()
+    with (
+        pytest.warns(sphgeom.LabelWarning),
+        pytest.raises(
+            ValueError, match=r"train\.json: its photographs or backgrounds have changed"
+        ),
+    ):
+        small_set(voc, tmp_path / "set", width=64)
+    assert not files["val"].exists()
+
+
+def test_a_wrong_plan_is_refused_before_anything_is_written(voc, tmp_path):
+    backgrounds = write_backgrounds(tmp_path / "backgrounds")
+    for options, message in (
+        ({"backgrounds": backgrounds}, "its images would become backgrounds"),
+        ({"val": 10**7}, "val must be from 0 to 1,000,000, not 10,000,000"),
+        ({"width": 101}, "multiple of 2 - at `width`"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            small_set(voc, backgrounds / "set", **options)
+    assert not (backgrounds / "set").exists()
 
 
 def test_rolled_boxes_are_refitted_upright():

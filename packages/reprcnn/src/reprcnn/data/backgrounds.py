@@ -16,6 +16,13 @@ from .labeled import read_labeled
 
 _CACHE_BYTES = 2**29
 _MIRROR = np.diag([1, -1, 1])
+# Detectors name a background's objects as COCO does, and VOC360's classes are VOC's.
+_VOC_NAMES = {
+    "airplane": "aeroplane",
+    "couch": "sofa",
+    "motorcycle": "motorbike",
+    "tv": "tvmonitor",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +64,12 @@ class Canvases:
         shift, mirrored = int(rng.integers(self.size[1])), bool(rng.integers(2))
         image = np.roll(self._pixels(background, mirrored), shift, axis=1)
         turn = sphgeom.rotation_matrix(360 * shift / self.size[1], 0)
-        rows = [row for row, name in enumerate(background.names) if name in classes]
+        places = {_meaning(name): index for index, name in enumerate(classes)}
+        kinds = np.array([places.get(_meaning(name), -1) for name in background.names], np.intp)
+        rows = np.flatnonzero(kinds >= 0)
         boxes = sphgeom.rotate_boxes(background.boxes[rows], turn @ _MIRROR if mirrored else turn)
-        kinds = np.array([classes.index(background.names[row]) for row in rows], np.intp)
         ignored, sources = np.ones(len(rows), bool), (background.path.name,)
-        return Example(sphgeom.Panorama(image), upright(boxes), kinds, ignored, sources)
+        return Example(sphgeom.Panorama(image), upright(boxes), kinds[rows], ignored, sources)
 
     def _read(self, background: Background, mirrored: bool) -> Pixels:
         if mirrored:
@@ -70,3 +78,9 @@ class Canvases:
         return sphgeom.rotate_panorama(
             panorama.image, np.eye(3), size=self.size, extent=panorama.extent
         )
+
+
+def _meaning(name: str) -> str:
+    """The same for `Dining table` and `diningtable`, and for `couch` and `sofa`."""
+    letters = "".join(filter(str.isalnum, name.casefold()))
+    return _VOC_NAMES.get(letters, letters)

@@ -32,7 +32,7 @@ class _Annotation(msgspec.Struct):
     category_id: int
     # Left as text: most are not of people, and a crowd's is no list of polygons.
     segmentation: msgspec.Raw = msgspec.Raw(b"[]")
-    iscrowd: bool = False
+    iscrowd: bool | int | None = False
 
 
 class _Coco(msgspec.Struct):
@@ -62,6 +62,8 @@ def read_coco_people(root: Path, sets: Sequence[str]) -> list[Photograph]:
 
 def _people(document: _Coco) -> dict[int, list[FlatObject]]:
     ids = {each.id for each in document.categories if each.name.strip().lower() == "person"}
+    if not ids:
+        raise ValueError("it has no category named person")
     sizes = {each.id: (each.width, each.height) for each in document.images}
     decoder = msgspec.json.Decoder(list[list[float]] | dict[str, object] | None, strict=False)
     people = defaultdict(list)
@@ -74,12 +76,18 @@ def _people(document: _Coco) -> dict[int, list[FlatObject]]:
                 raise ValueError(f"no image has the id {each.image_id}")
             if not isinstance(outlines, list):
                 continue
-            rings = [np.reshape(ring, (-1, 2)) for ring in outlines if len(ring) >= 6]
+            rings = [_ring(each) for each in outlines if len(each) >= 6]
         except (msgspec.DecodeError, ValueError) as error:
             raise ValueError(f"annotations[{row}]: {error}") from None
         if rings and (person := _person([ring.clip(0, sizes[each.image_id]) for ring in rings])):
             people[each.image_id].append(person)
     return people
+
+
+def _ring(coordinates: list[float]) -> Floats:
+    if len(coordinates) % 2:
+        raise ValueError("a polygon of its segmentation has an x with no y")
+    return np.reshape(coordinates, (-1, 2))
 
 
 def _person(polygons: list[Floats]) -> FlatObject | None:

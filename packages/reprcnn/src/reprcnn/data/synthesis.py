@@ -19,6 +19,7 @@ from .._common.ownership import digest, owning
 from .._common.photographs import Photograph, leave_out
 from .._common.prefetch import prefetched
 from .._common.progress import tracked
+from .._common.settings import checked
 from .._common.voc import read_voc, voc_has_set
 from .backgrounds import Background, Canvases, list_backgrounds
 from .coco_men import CocoMen
@@ -37,6 +38,7 @@ PAPER_COUNTS: dict[Kind, tuple[int, ...]] = {
 }
 # The share of the sources that a split other than `train` takes, if it has none of its own.
 _HELD_OUT = 1_800 / 16_800
+_MOST_PANORAMAS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Synthesis:
     backgrounds: str | None
     train_sets: tuple[str, ...]
     test_sets: tuple[str, ...]
-    counts: dict[str, Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]]
+    counts: dict[str, int]
     width: Annotated[int, msgspec.Meta(ge=64, le=16_384, multiple_of=2)]
     seed: Annotated[int, msgspec.Meta(ge=0)]
 
@@ -91,10 +93,18 @@ def synthesize(
         width,
         seed,
     )
-    plan = msgspec.convert(msgspec.to_builtins(plan), Synthesis)
+    for split, count in plan.counts.items():
+        if not 0 <= count <= _MOST_PANORAMAS:
+            raise ValueError(f"{split} must be from 0 to {_MOST_PANORAMAS:,}, not {count:,}")
+    plan = checked(msgspec.to_builtins(plan), Synthesis)
+    if backgrounds is not None and folder.resolve().is_relative_to(Path(backgrounds).resolve()):
+        raise ValueError(f"{folder}: is in {backgrounds}, so its images would become backgrounds")
     generators = _generators(plan, folder)
     files = {split: folder / f"{split}.json" for split in generators}
     with owning(folder / "synthesis.json", plan, resume=True):
+        for split, generator in generators.items():
+            if files[split].exists():
+                _check_unchanged(LabeledSet(files[split]), generator)
         for split, generator in generators.items():
             if not files[split].exists():
                 _write_split(plan, split, generator, files[split])
@@ -106,12 +116,16 @@ def generator_of(data: LabeledSet) -> Generator:
     note = data.labels.extra.get("synthesis")
     if not isinstance(note, dict):
         raise ValueError(f"{data.path}: `reprcnn synth` did not write it, so it names no sources")
-    try:
-        plan = msgspec.convert(note, Synthesis)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"{data.path}: its synthesis: {error}") from None
-    generator = _generators(plan, data.path.parent).get(note.get("split", ""))
-    if generator is None or _sources_digest(generator) != note.get("sources"):
+    plan = checked(note, Synthesis, f"{data.path}: its synthesis")
+    generator = _generators(plan, data.path.parent).get(str(note.get("split")))
+    return _check_unchanged(data, generator)
+
+
+def _check_unchanged(data: LabeledSet, generator: Generator | None) -> Generator:
+    """One more source, or one fewer, can move another from one split to the next."""
+    note = data.labels.extra.get("synthesis")
+    written_from = note.get("sources") if isinstance(note, dict) else None
+    if generator is None or _sources_digest(generator) != written_from:
         raise ValueError(
             f"{data.path}: its photographs or backgrounds have changed since it was written, so "
             "new examples could draw on another split's; run `reprcnn synth` into a new folder"
@@ -141,8 +155,11 @@ def _generators(plan: Synthesis, folder: Path) -> dict[str, Generator]:
         place = Path(os.path.normpath(folder.resolve() / plan.backgrounds))
         readable, problems = try_each(_tried_background, list_backgrounds(place), "Checking")
         leave_out(problems)
-        if len(distinct := _distinct(readable)) < len(wanted) + ("train" not in wanted):
-            raise ValueError(f"{place}: has {len(distinct)} panoramas; each split needs its own")
+        distinct, least = _distinct(readable), len({*wanted, "train"})
+        if len(distinct) < least:
+            raise ValueError(
+                f"{place}: has {len(distinct)} panoramas; each split needs its own, so {least}"
+            )
         scenery = _divided(distinct, wanted, ["val", "test"], plan)
 
     generators: dict[str, Generator] = {}
