@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import timm
+from timm.layers import freeze_batch_norm_2d
 from timm.models import is_model, list_models
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from .causes import first_line
 
 
 def is_of_family(name: str, families: Iterable[str]) -> bool:
@@ -22,20 +25,26 @@ def create_backbone(name: str, pretrained: bool) -> Any:
     try:
         return timm.create_model(name, pretrained=pretrained, num_classes=0)
     except Exception as error:  # the hub's client has errors of its own for each failure
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"the backbone {name} cannot be loaded: {cause}") from error
+        raise ValueError(f"the backbone {name} cannot be loaded: {first_line(error)}") from error
 
 
 def fold_norms(network: Any) -> Any:
-    """Folds each batch norm, as it now stands, into the convolution before it."""
+    """Folds each batch norm, as it now stands, into the convolution before it.
+
+    One that opens a block, as before MobileNetV4's attention, has none, and is frozen.
+    """
     layers = [
         (path, layer)
         for path, layer in network.named_modules()
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
     ]
     for (_, conv), (path, norm) in itertools.pairwise(layers):
-        if isinstance(norm, nn.BatchNorm2d):
-            if not isinstance(conv, nn.Conv2d) or conv.out_channels != norm.num_features:
+        if not isinstance(norm, nn.BatchNorm2d):
+            continue
+        if not isinstance(conv, nn.Conv2d):
+            network.set_submodule(path, freeze_batch_norm_2d(norm))
+        else:
+            if conv.out_channels != norm.num_features:
                 raise ValueError(f"the backbone has a batch norm, {path}, with no convolution")
             statistics: Any = norm.running_mean, norm.running_var
             conv.weight, conv.bias = fuse_conv_bn_weights(

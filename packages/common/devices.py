@@ -2,6 +2,8 @@
 
 import torch
 
+from .causes import first_line
+
 
 def usable_device(name: str | None) -> torch.device:
     """The device of that name if it works or, without a name, a GPU if there is one."""
@@ -10,6 +12,5 @@ def usable_device(name: str | None) -> torch.device:
     try:
         torch.zeros(1, device=name).cpu()
     except (AssertionError, ImportError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"the device {name!r} cannot be used: {cause}") from None
+        raise ValueError(f"the device {name!r} cannot be used: {first_line(error)}") from None
     return torch.device(name)

@@ -8,6 +8,8 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors
 
+from .causes import first_line
+
 # Settings and weights. Neither code nor pickles are fetched.
 _FILES = ["*config.json", "model*.safetensors", "model.safetensors.index.json"]
 
@@ -34,7 +36,7 @@ def model_folder(name_or_folder: str | os.PathLike[str]) -> Path:
     except errors.RepositoryNotFoundError:
         raise ValueError("there is no such folder, and no public model of that name") from None
     except errors.LocalEntryNotFoundError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise ValueError(f"it is not cached, and the hub did not supply it ({cause})") from None
     return _complete(Path(fetched))
 
@@ -50,5 +52,4 @@ def _complete(folder: Path) -> Path:
 
 
 def refusal(name: str | os.PathLike[str], error: Exception) -> ValueError:
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return ValueError(f"{os.fspath(name)}: the model cannot be loaded: {cause}")
+    return ValueError(f"{os.fspath(name)}: the model cannot be loaded: {first_line(error)}")

@@ -186,7 +186,10 @@ def test_the_second_look_sees_what_the_first_cannot():
     assert reproject([scene], [torch.tensor([[0.0, 0, 5, 5]])], 32).std() > 80
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "mobilenetv3_small_050", "mobilenetv2_035"])
+@pytest.mark.parametrize(
+    "name",
+    ["test_resnet", "mobilenetv3_small_050", "mobilenetv2_035", "mobilenetv4_hybrid_medium_075"],
+)
 def test_folding_batch_norms_keeps_the_output(name, monkeypatch):
     flat = timm.create_model(name, num_classes=0).eval()
     for layer in flat.modules():
@@ -209,6 +212,7 @@ def test_folding_batch_norms_keeps_the_output(name, monkeypatch):
         ("mobilenetv2_035", 16),
         ("tf_mobilenetv3_small_075", 8),
         ("mobilenetv4_conv_small_050", 16),
+        ("mobilenetv4_hybrid_medium_075", 16),
     ],
 )
 def test_each_family_is_a_backbone(name, stride, monkeypatch):

@@ -14,7 +14,8 @@ def check_backbone(name: str) -> None:
     if not is_of_family(name, _FAMILIES):
         raise ValueError(
             f"the backbone must be one of timm's VGGs, ResNets or MobileNets, such as vgg16, "
-            f"resnet18 or mobilenetv3_large_100, not {name!r}"
+            f"resnet18 or mobilenetv3_large_100, not {name!r} (RepVGG, ResNetV2, MobileNetV5 and "
+            "the like are other architectures)"
         )
 
 

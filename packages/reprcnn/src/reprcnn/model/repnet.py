@@ -37,6 +37,9 @@ class RepNet(nn.Module):
         self.backbone.load_state_dict(self.backbone.state_dict() | sphrpn.backbone.state_dict())
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        if not len(patches):  # timm's attention cannot take an empty batch
+            logits, offsets = self.forward(patches.new_zeros(1, *patches.shape[1:]))
+            return logits[:0], offsets[:0]
         maps = self.backbone.forward_features(self.normalise(patches))
         features = self.backbone.forward_head(maps, pre_logits=True)
         if self.layout is not None:
