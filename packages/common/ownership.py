@@ -50,14 +50,21 @@ def _check(record: Path, description: Any, resume: bool) -> None:
             raise ValueError(f"{folder}: is not empty, and nothing in it is overwritten")
         return
     try:
-        earlier = _flattened(json.loads(record.read_bytes()))
+        document = json.loads(record.read_bytes())
     except ValueError as error:
         raise ValueError(f"{record}: is not valid JSON: {error}") from None
-    now = _flattened(description)
+    if not isinstance(document, dict):
+        raise ValueError(f"{record}: is not the record of a run; choose another folder")
+    earlier, now = _flattened(document), _flattened(description)
     if changed := [name for name in earlier | now if earlier.get(name) != now.get(name)]:
+        # As JSON, so that "512" and 512 are seen to differ.
+        was, wanted = (
+            json.dumps(each[changed[0]], ensure_ascii=False) if changed[0] in each else "unset"
+            for each in (earlier, now)
+        )
         raise ValueError(
-            f"{folder}: holds another run, whose {changed[0]} is {earlier.get(changed[0])}, "
-            f"not {now.get(changed[0])}; choose another folder"
+            f"{folder}: holds another run, whose {changed[0]} is {was}, not {wanted}; "
+            "choose another folder"
         )
     if not resume:
         raise ValueError(f"{folder}: holds this run already; carry on with --resume")

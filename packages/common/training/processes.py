@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from lightning.fabric import Fabric
+from torch import distributed
 
 import sphgeom
 
@@ -21,6 +23,8 @@ _PRECISIONS: dict[torch.dtype, Any] = {
 }
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _MOST_WORKERS = 8
+# The others wait while the first process checks a whole data set, or scores one.
+_LONGEST_WAIT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class Processes:
             precision=_PRECISIONS[self.dtype],
         )
         self.fabric.launch()
+        # A group of its own, so that a step that hangs still ends after Lightning's half an hour.
+        self._patient = None
+        if self.fabric.world_size > 1:
+            self._patient = distributed.new_group(timeout=_LONGEST_WAIT)
 
     def on_first(self, work: Callable[[], Result]) -> Result:
         """Runs `work` in the first process only. All get its result, or its error."""
@@ -93,7 +101,8 @@ class Processes:
                 outcome = work()
             except (ValueError, OSError, ImportError) as error:
                 outcome = error
-        outcome = self.fabric.broadcast(outcome)
+        distributed.broadcast_object_list(shared := [outcome], src=0, group=self._patient)
+        (outcome,) = shared
         if isinstance(outcome, Exception):
             raise outcome
         result: Result = outcome

@@ -153,6 +153,26 @@ def test_two_processes_learn_what_one_does(data, tmp_path):
     assert one["repnet.classify.bias"].abs().max() > 1e-3
 
 
+WAITING = """
+import time
+from datetime import timedelta
+from torch.distributed.distributed_c10d import _set_pg_timeout
+from reprcnn._common.training.processes import Hardware, Processes
+
+processes = Processes(Hardware("cpu", devices=2))
+processes.fabric.barrier()
+_set_pg_timeout(timedelta(seconds=0.2))  # in place of half an hour
+assert processes.on_first(lambda: time.sleep(1) or "checked") == "checked"
+_set_pg_timeout(timedelta(minutes=1))
+processes.fabric.barrier()
+"""
+
+
+def test_the_others_wait_for_the_first_process_longer_than_for_a_step(tmp_path):
+    (script := tmp_path / "waiting.py").write_text(WAITING)
+    assert subprocess.run([sys.executable, script], env=environment(), timeout=600).returncode == 0
+
+
 def test_a_resumed_run_keeps_its_batch(tmp_path):
     network = nn.Linear(1, 1)
     parts = network, make_optimizer(network, reprcnn.RECIPES["paper"].repnet), Precision()
@@ -236,6 +256,32 @@ def test_a_run_never_overwrites_anothers_folder(data, brief, tmp_path):
     assert (brief / "model.safetensors").stat().st_mtime_ns == before.st_mtime_ns
 
 
+def test_resuming_restores_a_lost_model_file(data, brief, tmp_path):
+    (shutil.copytree(brief, tmp_path / "run") / "model.safetensors").unlink()
+    assert same_weights(train(data, tmp_path / "run", steps(2), resume=True), brief)
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ('{"height": "512"}', 'whose height is "512", not 512'),
+        ("{}", "whose height is unset, not 512"),
+        ("[]", "is not the record of a run"),
+    ],
+)
+def test_a_record_that_differs_is_told_apart(record, message, tmp_path):
+    (file := tmp_path / "run.json").write_text(record)
+    with pytest.raises(ValueError, match=message), owning(file, {"height": 512}, resume=True):
+        pass
+    assert file.read_text() == record
+
+
+@pytest.mark.parametrize("change", ["spherical=false", "second_stage=false", "fixed_views=9"])
+def test_no_row_is_scored_under_anothers_name(change, data, tmp_path):
+    arguments = "table2", data, data, "--out", tmp_path, *options({}), f"--set=model.{change}"
+    assert "would be misnamed" in command("experiment", *arguments, status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -261,6 +307,7 @@ def test_eval_lists_every_missing_image_and_overwrites_nothing(data, brief, tmp_
     moved = shutil.copy(data, tmp_path)
     assert len(command("eval", brief, moved, status=1).stderr.splitlines()) == 1 + 8
     assert "exists already" in command("eval", brief, data, "--out", moved, status=1).stderr
+    assert ".json" in command("eval", brief, data, "--out", tmp_path / "a.csv", status=1).stderr
     assert "not patch" in command("eval", brief, data, "--set=model.patch=64", status=1).stderr
     command("eval", brief, data, "--set=model.proposals=1", "--out", tmp_path / "found.json")
     assert 0 < len(sphgeom.read_labels(tmp_path / "found.json")) <= 8 * 3

@@ -153,6 +153,8 @@ def evaluate(
     """
     if out is not None and out.exists():
         raise ValueError(f"{out}: exists already, and is not overwritten")
+    if out is not None and out.suffix.lower() != ".json":
+        raise ValueError(f"{out}: must end in .json; `sphgeom convert` makes other formats of it")
     settings = {
         name.removeprefix("model."): value for name, value in parse_settings(changes).items()
     }

@@ -19,6 +19,10 @@ def save_model(model: RepRCNN, folder: Path) -> None:
     save_config(folder, FORMAT, VERSION, model.config)
 
 
+def is_saved(folder: Path) -> bool:
+    return (folder / "config.json").exists() and (folder / "model.safetensors").exists()
+
+
 def load_model(folder: Path) -> RepRCNN:
     """The model on the CPU. It downloads nothing, and every tensor must be there."""
     config = load_config(folder, FORMAT, VERSION, ModelConfig)

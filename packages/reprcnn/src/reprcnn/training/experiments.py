@@ -103,8 +103,15 @@ def run_experiment(
     """
     if name not in (*EXPERIMENTS, "all"):
         raise ValueError(f"the experiment must be {', '.join(EXPERIMENTS)} or all, not {name!r}")
+    recipe = as_recipe(recipe, settings)
+    model = recipe.model
+    if name != "full" and (model.fixed_views or not (model.spherical and model.second_stage)):
+        raise ValueError(
+            f"the rows of {name} start from the whole Rep R-CNN, and would be misnamed: leave "
+            "model.spherical, model.second_stage and model.fixed_views as they are"
+        )
     truth, results = LabeledSet(test), {}
-    with open_run(LabeledSet(train), Path(out), as_recipe(recipe, settings), True, hardware) as run:
+    with open_run(LabeledSet(train), Path(out), recipe, True, hardware) as run:
         fingerprint = run.processes.on_first(truth.check)
         for each in EXPERIMENTS if name == "all" else [name]:
             files = [_detections(run, row, truth, fingerprint) for row in EXPERIMENTS[each]]

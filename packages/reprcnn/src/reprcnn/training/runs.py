@@ -24,7 +24,7 @@ from ..model.backbone import check_backbone
 from ..model.config import INFERENCE_SETTINGS, REPNET_SETTINGS
 from ..model.rep_rcnn import RepRCNN
 from ..model.repnet import RepNet
-from ..model.saved import save_model
+from ..model.saved import is_saved, save_model
 from ..model.sphrpn import SphRPN
 from .recipes import Recipe, as_recipe
 from .samples import Samples
@@ -85,7 +85,7 @@ class Run:
 
     def save(self) -> None:
         """Saves the model of the run's own recipe, unless that has been done."""
-        if not self.processes.on_first((self.folder / "config.json").exists):
+        if not self.processes.on_first(lambda: is_saved(self.folder)):
             model = self.model(self.recipe)
             self.processes.on_first(lambda: save_model(model, self.folder))
 
