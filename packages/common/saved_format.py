@@ -27,9 +27,11 @@ def read_config(folder: Path) -> dict[str, Any]:
 def load_config(folder: Path, package: str, newest: int, kind: type[Config]) -> Config:
     """The dataclass `kind`, from a file that `package` wrote and that has every setting."""
     document = read_config(folder)
-    version = document.pop("format_version", None)
-    if document.pop("format", None) != package or not isinstance(version, int) or version < 1:
+    if document.pop("format", None) != package or "format_version" not in document:
         raise ValueError(f'config.json must have "format": "{package}" and a format_version')
+    version = checked(document.pop("format_version"), int, "config.json: its format_version")
+    if version < 1:
+        raise ValueError(f"config.json: its format_version must be 1 or more, not {version}")
     if version > newest:
         raise ValueError(
             f"its format_version is {version}, and this {package} reads up to {newest}: upgrade it"
