@@ -1,5 +1,6 @@
 """Flat COCO: boxes and masks in the panorama's pixels."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,12 @@ import numpy as np
 import shapely
 
 from ..._checks import Floats, Size
-from ..model import Labels, counted
+from ..model import LabeledImage, Labels, counted
 from .container import Annotation, annotations_of, pack, unpack
 from .images import Source, sized
 from .joining import checked_bounds, join
 from .masks import is_flat_box, polygon_points, run_points
-from .records import blaming
+from .records import Record, blaming
 from .splitting import split
 
 
@@ -29,6 +30,22 @@ class _Annotation(Annotation, kw_only=True, gc=False):
 
 
 def read(source: Source) -> Labels:
+    def place(image: LabeledImage, record: Record) -> LabeledImage:
+        return source.placed(image, stated=bool(record.get("extent")))
+
+    pieces, flat, masks = read_flat(source, place)
+    if masks:
+        source.notes.append(f"kept only a box for {counted(len(masks), 'mask')}")
+    return join(pieces, flat, masks, source.notes)
+
+
+def read_flat(
+    source: Source, complete: Callable[[LabeledImage, Record], LabeledImage]
+) -> tuple[Labels, list[tuple[float, ...]], dict[int, Floats]]:
+    """The objects with blank boxes, their bounds, and points round their masks, as `join` takes.
+
+    `complete` gives each image what its record lacks.
+    """
     annotations = annotations_of(source, _Annotation)
     pieces = unpack(source, annotations, np.zeros((len(annotations), 5)))
     images = []
@@ -36,7 +53,7 @@ def read(source: Source) -> Labels:
         zip(pieces.images, source.document["images"], strict=True)
     ):
         with blaming(f"images[{row}]"):
-            images.append(source.placed(image, stated=bool(record.get("extent"))))
+            images.append(complete(image, record))
             if images[-1].size is None:
                 raise ValueError("missing the fields width and height")
     flat, masks, strays = [], {}, 0
@@ -62,9 +79,7 @@ def read(source: Source) -> Labels:
             )
     if strays:
         source.notes.append(f"used the bbox for {counted(strays, 'mask')} with no area inside it")
-    if masks:
-        source.notes.append(f"kept only a box for {counted(len(masks), 'mask')}")
-    return join(replace(pieces, images=tuple(images)), flat, masks, source.notes)
+    return replace(pieces, images=tuple(images)), flat, masks
 
 
 def _misses(low: Floats, high: Floats, bbox: list[float] | None) -> bool:

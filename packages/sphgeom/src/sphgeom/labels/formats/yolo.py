@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ..._checks import Floats
+from ..._checks import Floats, Indices
 from ..model import LabeledImage, Labels
 from .folders import export_around, file_stems, files_under, read_each, write_folder
 from .images import Source
@@ -19,14 +19,15 @@ from .records import assembled, blaming, load_text, number, parsed
 from .splitting import split
 
 _NOT_LABELS = re.compile(r"(classes|train|val|valid|test|readme.*|license.*)\.txt", re.IGNORECASE)
-_LISTS_NAMES = re.compile(r"classes\.txt|[^.].*\.(ya?ml|names)", re.IGNORECASE)
+LISTS_NAMES = re.compile(r"classes\.txt|[^.].*\.(ya?ml|names|labels)", re.IGNORECASE)
 _KEYPOINTS = re.compile(rb"^kpt_shape *:", re.MULTILINE)
 _LAYOUT = "class x y width height [score], or a class and a polygon"
 
 
 @dataclass
-class _File:
-    image: LabeledImage
+class Lines:
+    """What one text file holds, in fractions of its image."""
+
     names: list[str] = field(default_factory=list)
     bounds: list[tuple[float, ...]] = field(default_factory=list)
     masks: list[Floats | None] = field(default_factory=list)
@@ -54,30 +55,32 @@ def read(source: Source) -> Labels:
     if posed := any(_KEYPOINTS.search(file.read_bytes()) for file in _name_files(source.path)):
         source.notes.append("kept only the boxes, and left out the keypoints")
 
-    def read_file(file: Path) -> _File:
+    def read_file(file: Path) -> tuple[LabeledImage, Lines]:
         folders = _image_folders(file.parent)
         found = source.find(file.stem, folders)
         image = export.image_of(file, found) or source.placed(
             LabeledImage(found or folders[0] / f"{file.stem}.jpg")
         )
-        return _read_lines(file, _File(image), names, posed)
+        return image, read_lines(file, names, posed)
 
     paths = _label_files(root, source)
-    files = read_each(paths, root, read_file)
+    pairs = read_each(paths, root, read_file)
+    images, files = [image for image, _ in pairs], [lines for _, lines in pairs]
     if not files and not export.classes:
         raise ValueError("it has no text files of labels")
     if root.is_dir() and not export.images:  # an image with no file has no objects
-        listed = {each.image.path for each in files}
+        listed = {image.path for image in images}
         parents = dict.fromkeys(path.parent for path in paths)
         for folder in dict.fromkeys(_images_of(parent, source) for parent in parents):
             blank = (folder / name for name in source.images_in(folder).values())
-            files += [_File(source.placed(LabeledImage(p))) for p in blank if p not in listed]
+            images += [source.placed(LabeledImage(p)) for p in blank if p not in listed]
+        files += [Lines()] * (len(images) - len(files))
     listed_names = [each.names for each in files]
     if not names:
         source.notes.append("no data.yaml or classes.txt names the classes, so they are numbers")
         names = {int(name): name for each in listed_names for name in each}
     pieces = replace(
-        assembled([each.image for each in files], listed_names, [names[n] for n in sorted(names)]),
+        assembled(images, listed_names, [names[n] for n in sorted(names)]),
         scores=np.array([score for each in files for score in each.scores], np.float64),
     )
     masks = enumerate(mask for each in files for mask in each.masks)
@@ -98,8 +101,9 @@ def _images_of(folder: Path, source: Source) -> Path:
     return next(filter(source.images_in, _image_folders(folder)), folder)
 
 
-def _read_lines(file: Path, result: _File, names: dict[int, str], posed: bool) -> _File:
+def read_lines(file: Path, names: dict[int, str], posed: bool = False) -> Lines:
     """In a `posed` data set, what follows a box is keypoints, which would pass for a polygon."""
+    result = Lines()
     for count, line in enumerate(load_text(file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
@@ -134,14 +138,16 @@ def _read_lines(file: Path, result: _File, names: dict[int, str], posed: bool) -
 
 def _class_names(path: Path) -> dict[int, str]:
     """From the nearest file that lists them."""
-    for file in _name_files(path):
-        with blaming(file.name):
-            if file.suffix.lower() in (".txt", ".names"):
-                lines = enumerate(load_text(file).strip().splitlines())
-                return {place: line.strip() or str(place) for place, line in lines}
-            if names := _yaml_names(file):
-                return names
-    return {}
+    return next(filter(None, map(names_in, _name_files(path))), {})
+
+
+def names_in(file: Path) -> dict[int, str]:
+    """The classes that a YAML file, or a text file with one on each line, lists."""
+    with blaming(file.name):
+        if file.suffix.lower() in (".yaml", ".yml"):
+            return _yaml_names(file)
+        lines = enumerate(load_text(file).strip().splitlines())
+        return {place: line.strip() or str(place) for place, line in lines}
 
 
 def _name_files(path: Path) -> Iterator[Path]:
@@ -152,7 +158,7 @@ def _name_files(path: Path) -> Iterator[Path]:
     inside = [each for each in (start, start.parent) if each.name == "labels"]
     above = [start.parent, start.parent.parent] if inside else []
     for folder in (start, *above, start / "labels"):
-        files = sorted(file for file in folder.glob("*") if _LISTS_NAMES.fullmatch(file.name))
+        files = sorted(file for file in folder.glob("*") if LISTS_NAMES.fullmatch(file.name))
         yield from sorted(files, key=lambda file: file.name.lower() != "data.yaml")
 
 
@@ -168,15 +174,20 @@ def _yaml_names(file: Path) -> dict[int, str]:
     return parsed(names, dict[int, str], "names")
 
 
+def box_lines(kinds: Indices, bounds: Floats) -> list[str]:
+    """A line for each class number and `(x0, y0, x1, y1)` in fractions of the image."""
+    # Short of the edges by more than the rounding, so that x ± width / 2 stays within 0 and 1.
+    bounds = bounds.clip(2e-7, 1 - 2e-7)
+    numbers = np.hstack([(bounds[:, :2] + bounds[:, 2:]) / 2, bounds[:, 2:] - bounds[:, :2]])
+    return [
+        "{} {:.7f} {:.7f} {:.7f} {:.7f}\n".format(kind, *row)
+        for kind, row in zip(kinds.tolist(), numbers.tolist(), strict=True)
+    ]
+
+
 def write(labels: Labels, path: Path, notes: list[str]) -> None:
     pieces = split(labels, notes)
-    # Short of the edges by more than the rounding, so that x ± width / 2 stays within 0 and 1.
-    bounds = pieces.bounds.clip(2e-7, 1 - 2e-7)
-    numbers = np.hstack([(bounds[:, :2] + bounds[:, 2:]) / 2, bounds[:, 2:] - bounds[:, :2]])
-    lines = [
-        "{} {:.7f} {:.7f} {:.7f} {:.7f}\n".format(kind, *row)
-        for kind, row in zip(pieces.labels.class_index.tolist(), numbers.tolist(), strict=True)
-    ]
+    lines = box_lines(pieces.labels.class_index, pieces.bounds)
     stems = file_stems(labels.images, mirrored=path / "images")
     files = {
         f"labels/{stem}.txt": "".join(lines[row] for row in rows.tolist()).encode()
