@@ -6,6 +6,10 @@ from .boxes import box_edges as box_edges
 from .conv import conv_grid as conv_grid
 from .conv import conv_taps as conv_taps
 from .conversion import convert_labels as convert_labels
+from .correction.applying import Correction as Correction
+from .correction.exporting import ViewExport as ViewExport
+from .correction.exporting import export_views as export_views
+from .correction.importing import import_views as import_views
 from .cover import cover_sphere as cover_sphere
 from .cube_layouts import CUBE_FACES as CUBE_FACES
 from .cube_layouts import arrange_cubemap as arrange_cubemap
@@ -14,6 +18,7 @@ from .cubemap import from_cubemap as from_cubemap
 from .cubemap import to_cubemap as to_cubemap
 from .drawing.boxes import class_color as class_color
 from .drawing.boxes import draw_boxes as draw_boxes
+from .drawing.video import draw_video as draw_video
 from .file_jobs import draw_file as draw_file
 from .file_jobs import from_cubemap_file as from_cubemap_file
 from .file_jobs import rotate_file as rotate_file

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import WHOLE_SPHERE, Size, as_views, extent_width
+from ._checks import Size, as_views, extent_width
 from .batch import refuse_to_overwrite
 from .cube_layouts import arrange_cubemap, split_cubemap
 from .cubemap import from_cubemap, to_cubemap
@@ -21,15 +21,16 @@ from .panorama import Panorama
 from .reading import read_image, read_panorama
 from .render import Interpolation, extract_views, rotate_panorama
 from .rotation import rotate_boxes
+from .video import is_video, read_labeled
 from .writing import write_image, write_panorama
 
 # A wide view's edges are stretched without bound, so its default size needs a ceiling.
-_LARGEST_DEFAULT_VIEW = 4096
+LARGEST_DEFAULT_VIEW = 4096
 # COCO's fields that are in pixels, and so do not turn with the boxes.
-_PIXEL_FIELDS = {"area", "bbox", "keypoints", "num_keypoints", "segmentation"}
+PIXEL_FIELDS = {"area", "bbox", "keypoints", "num_keypoints", "segmentation"}
 
 
-def _pixels_per_turn(panorama: Panorama) -> float:
+def pixels_per_turn(panorama: Panorama) -> float:
     return panorama.size[1] * 360 / extent_width(panorama.extent)
 
 
@@ -61,7 +62,7 @@ def view_file(
     sizes = []
     for view, target in zip(views, targets, strict=True):
         across, up = np.tan(np.radians(view[2:4]) / 2).tolist()
-        scale = min(_pixels_per_turn(panorama) / math.pi, _LARGEST_DEFAULT_VIEW / max(across, up))
+        scale = min(pixels_per_turn(panorama) / math.pi, LARGEST_DEFAULT_VIEW / max(across, up))
         scale = width / across if width else height / up if height else scale
         sizes.append((height or max(1, round(up * scale)), width or max(1, round(across * scale))))
         image = extract_views(panorama, view, sizes[-1], interpolation=interpolation)
@@ -84,7 +85,7 @@ def to_cubemap_file(
     """
     _check_targets(targets, 6 if layout == "faces" else 1, source)
     panorama = read_panorama(source, extent=extent)
-    face_size = face_size or max(1, round(_pixels_per_turn(panorama) / 4))
+    face_size = face_size or max(1, round(pixels_per_turn(panorama) / 4))
     faces = to_cubemap(panorama, face_size, interpolation=interpolation)
     images = list(faces) if layout == "faces" else [arrange_cubemap(faces, layout)]
     for image, target in zip(images, targets, strict=True):
@@ -116,11 +117,7 @@ def _read_labeled(source: PathLike, labels: Labels | None, extent: ArrayLike | N
         return read_panorama(source, extent=extent)
     if len(labels.images) != 1:
         raise ValueError(f"labels must be of one image, not of {len(labels.images)}")
-    image = labels.images[0]
-    if extent is None and image.extent != WHOLE_SPHERE:
-        extent = image.extent
-    panorama = read_panorama(source, extent=extent)
-    return replace(panorama, pose=panorama.pose or image.pose)
+    return read_labeled(replace(labels.images[0], path=Path(source)), extent=extent)
 
 
 def draw_file(
@@ -132,12 +129,12 @@ def draw_file(
     extent: ArrayLike | None = None,
     font: PathLike | None = None,
 ) -> int:
-    """Writes a picture of one image's `labels`, and returns how many objects it shows."""
+    """Writes a picture of one image's or frame's `labels`, and returns its number of objects."""
     refuse_to_overwrite(target, [source])
     panorama = _read_labeled(source, labels, extent)
     shown = labels.select(~(labels.scores < min_score))
     picture = draw_boxes(panorama, shown.boxes, shown.names, shown.scores, font=font)
-    write_panorama(picture, target, metadata_from=source)
+    write_panorama(picture, target, metadata_from=None if is_video(source) else source)
     return len(shown)
 
 
@@ -157,6 +154,8 @@ def rotate_file(
     Returns the labels of `target`: one image's `labels` turned with it, or no objects.
     """
     refuse_to_overwrite(target, [source])
+    if is_video(source):
+        raise ValueError(f"{source}: it is a video, and only images can be turned")
     panorama = _read_labeled(source, labels, extent)
     turn = np.eye(3) if matrix is None else np.asarray(matrix)
     if level or north:
@@ -176,7 +175,7 @@ def rotate_file(
         pose=turned.pose,
     )
     extras = labels.extras.tolist()
-    if stale := _PIXEL_FIELDS & {key for extra in extras for key in extra or ()}:
+    if stale := PIXEL_FIELDS & {key for extra in extras for key in extra or ()}:
         message = f"fields in pixels cannot be turned, and are left out: {', '.join(sorted(stale))}"
         warnings.warn(message, LabelWarning, stacklevel=2)
         extras = [extra and {k: v for k, v in extra.items() if k not in stale} for extra in extras]

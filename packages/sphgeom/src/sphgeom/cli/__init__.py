@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from ..terminal import make_app, one_line_errors
+from .correction import export, import_
 from .images import cubemap, view
 from .labeled_images import draw, rotate
 from .labels import convert, evaluate
+from .show import show
 
 app = make_app("sphgeom", "Views, cubemaps, rotation, labels and scores for 360° images.")
 
@@ -14,6 +16,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "cubemap": cubemap,
     "rotate": rotate,
     "draw": draw,
+    "show": show,
+    "export": export,
+    "import": import_,
     "convert": convert,
     "eval": evaluate,
 }

@@ -1,0 +1,1 @@
+"""Correcting labels in any flat labelling tool: views go out, and boxes come back to the sphere."""
