@@ -1,7 +1,7 @@
 """Runs the ops' tests and timings on a GPU, from a bare checkout.
 
 It installs and downloads nothing, and needs torch, torchvision, Numba, lazy_loader, Rich,
-pytest and Hypothesis. The row for the paper's detector also needs timm, msgspec and safetensors.
+pytest and Hypothesis. The rows for the detectors also need timm, msgspec and safetensors.
 """
 
 import argparse
@@ -14,15 +14,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = [str(ROOT), *map(str, sorted(ROOT.glob("packages/*/src")))]
-TESTS = ["conv", "in_torch", "overlap", "roi_pool"]
+TESTS = [
+    *(
+        ROOT / f"packages/reprcnn/tests/test_ops_{name}.py"
+        for name in ("conv", "in_torch", "overlap", "roi_pool")
+    ),
+    ROOT / "packages/psnet/tests/test_perspective_ops.py",
+]
 # Each stage is cut short at its limit, so that the whole stays under 10 minutes.
 TEST_SECONDS, TIMING_SECONDS = 300, 220
 
 
 def run_tests(rehearse):
-    files = [f"packages/reprcnn/tests/test_ops_{name}.py" for name in TESTS]
     chosen = ["-k", "portable"] if rehearse else ["-m", "gpu"]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, *files]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, *TESTS]
     paths = os.pathsep.join(filter(None, [*SOURCES, os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     try:
@@ -47,6 +52,17 @@ def detector_row(device, shrink):
     return Row(
         title, duration(seconds), "the paper's, on a V100: 178 ms", "", "15 ms", seconds < 0.015
     )
+
+
+def psnet_rows(device, shrink):
+    from benchmarks.harness import Row
+
+    try:
+        from benchmarks.psnet_work import speed_rows
+
+        return list(speed_rows(device, shrink))
+    except ModuleNotFoundError as error:
+        return [Row("PSNet", f"not run: {error.name} is missing")]
 
 
 def timings(device, shrink):
@@ -79,6 +95,7 @@ def timings(device, shrink):
     (ours,) = race(waited(partial(ops.box_iou, boxes, boxes)))
     yield Row(f"box_iou, {len(boxes)} by as many", duration(ours), "", "", "0.5 ms", ours < 5e-4)
     yield detector_row(device, shrink)
+    yield from psnet_rows(device, shrink)
 
     layers = work.VGG16 + work.OTHERS if shrink == 1 else [work.VGG16[0], work.OTHERS[-1]]
     for full_size in layers:

@@ -59,7 +59,7 @@ def explain(
             np.array([0.0, 0, *pixels.shape[1::-1]]),
             "the whole image: nothing was found",
         )
-    responses = model.view_responses(encoded, [torch.from_numpy(region)])[0]
+    responses = model.view_responses(encoded, [torch.from_numpy(region[None])])[0]
     maps = ops.response_maps(encoded.features, len(model.bins))[0]
     shares = responses.softmax(0)
     if model.config.mode == "given":

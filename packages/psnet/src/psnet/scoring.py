@@ -98,7 +98,7 @@ def score(
     features: Floats,
     estimated: bool,
 ) -> Scores:
-    """Each example has its true `boxes` and what was `found`, and each object a row of `features`."""
+    """Each example has true `boxes` and what was `found`, and each object its `features`."""
     objects = [each for example in examples for each in example.objects]
     names, ignored = np.array([o.name for o in objects]), np.array([o.ignored for o in objects])
     true_images, found_images = (

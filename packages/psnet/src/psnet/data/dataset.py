@@ -32,7 +32,7 @@ _LONGEST_TILE = 4096
 
 
 class Labeled(NamedTuple):
-    """An object: `(x0, y0, x1, y1)` in pixels from the corner. An ignored one counts neither way."""
+    """An object, in pixels from the image's corner. An ignored one counts neither way."""
 
     name: str
     box: Sequence[float]
@@ -159,7 +159,7 @@ class DataSet:
         if config.mode == "learned" and training and self.examples:
             if all(np.isnan(each.views).all() for each in self.examples):
                 return [
-                    f"{self.source}: has no view to learn from; add some, or set model.mode=baseline"
+                    f"{self.source}: has no view to learn; add some, or set model.mode=baseline"
                 ]
         elif config.mode == "given":
             for example in self.examples:

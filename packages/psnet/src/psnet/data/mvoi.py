@@ -34,7 +34,7 @@ def tile_of(file: Path) -> str:
 
 
 def split_of(tile: str) -> str:
-    """A fifth are "val". The name alone decides, so no place is in both, whatever files are there."""
+    """A fifth are "val". The name alone decides, so that no place is ever in both splits."""
     return "val" if zlib.crc32(tile.encode()) % 5 == 0 else "train"
 
 
@@ -71,7 +71,7 @@ def read_mvoi(root: Path, split: str) -> DataSet:
         import shapely
 
         shapes, skipped[file] = read_footprints(file, crs)
-        shapes = shapely.transform(shapes, lambda xy: np.column_stack(~transform * tuple(xy.T)))
+        shapes = shapely.transform(shapes, lambda xy: np.column_stack(~transform @ tuple(xy.T)))
         parts = shapely.intersection(shapes, shapely.box(0, 0, *size))
         parts = parts[shapely.area(parts) > 0]
         if len(shapes) and not len(parts):

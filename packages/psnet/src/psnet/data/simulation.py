@@ -156,7 +156,7 @@ def _rendered(
 
 def _write_footprints(solids: list[_Solid], transform: Any, folder: Path, name: str) -> None:
     outlines = (np.vstack([s.outline, s.outline[:1]]) for s in solids if s.is_building)
-    rings = (np.column_stack(transform * tuple(each.T)).round(2).tolist() for each in outlines)
+    rings = (np.column_stack(transform @ tuple(each.T)).round(2).tolist() for each in outlines)
     features = [
         {
             "type": "Feature",

@@ -28,7 +28,7 @@ def is_tiff(path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def open_tiff(path: str | os.PathLike[str]) -> Iterator[Any]:
-    """rasterio's data set. Its errors, while it is open too, become a `ValueError` with the file."""
+    """rasterio's data set. Its errors, also while open, become a `ValueError` with the file."""
     import rasterio
 
     Path(path).open("rb").close()  # a local file only, where GDAL would also take an address
@@ -67,7 +67,7 @@ def metres_per_unit(source: Any, path: object) -> Floats:
     """On the ground, along the map's x and y, at the image's middle: degrees and Mercator vary."""
     from rasterio.warp import transform
 
-    (x, y), step = source.transform * (source.width / 2, source.height / 2), min(source.res)
+    (x, y), step = source.transform @ (source.width / 2, source.height / 2), min(source.res)
     try:
         points = transform(source.crs, _EARTH_CENTRED, [x, x + step, x], [y, y, y + step], [0] * 3)
     except Exception as error:  # PROJ's errors have no public class
@@ -102,7 +102,7 @@ class Raster:
         self._grid, self._bands, self._white = grid, list(bands), white
         self.crs, self.transform = source.crs, grid.transform
         self.size: Size = grid.height, grid.width
-        self._from_file = ~grid.transform * source.transform
+        self._from_file = ~grid.transform @ source.transform
 
     def read(self, bounds: Sequence[int]) -> tuple[Pixels, Flags]:
         """RGB in `(x0, y0, x1, y1)`, and where it has data. Elsewhere it is black."""
@@ -117,7 +117,7 @@ class Raster:
 
     def from_file(self, boxes: Floats) -> Floats:
         """Boxes in the file's own pixels, in these."""
-        x, y = self._from_file * (boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 3, 1]])
+        x, y = self._from_file @ (boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 3, 1]])
         return np.column_stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)])
 
 
@@ -170,7 +170,7 @@ def _level_grid(source: Any, path: object, wanted: float, stack: ExitStack) -> A
     steps = (wanted or own) / metres
     if given.b == given.d == 0 and np.allclose((given.a, -given.e), steps, _SAME_SIZE, 0):
         return source
-    x, y = given * (np.array([0, 0, 1, 1]) * source.width, np.array([0, 1, 1, 0]) * source.height)
+    x, y = given @ (np.array([0, 0, 1, 1]) * source.width, np.array([0, 1, 1, 0]) * source.height)
     width, height = np.ceil([np.ptp(x), np.ptp(y)] / steps).astype(int).tolist()
     transform = Affine(steps[0], 0, x.min(), 0, -steps[1], y.max())
     shape = {"transform": transform, "width": width, "height": height}

@@ -59,7 +59,7 @@ def detect_geotiff(
                 found.boxes[:] += (left, top) * 2
                 windows[row, column] = Seen(np.array([left, top, right, bottom], float), found)
     found = merged(windows, np.array([0, 0, *raster.size[::-1]], float), OVERLAP)
-    x, y = raster.transform * (found.boxes[:, [0, 2]], found.boxes[:, [3, 1]])
+    x, y = raster.transform @ (found.boxes[:, [0, 2]], found.boxes[:, [3, 1]])
     boxes: Floats = np.stack([x, y], axis=2).reshape(-1, 4)
     return MapDetections(boxes, found.scores, found.names, found.views, raster.crs)
 

@@ -17,7 +17,7 @@ def check_backbone(name: str) -> None:
 
 
 class Backbone(nn.Module):
-    """Its batch norms never train. `strided` is whether conv5 halves its input, as the baseline's."""
+    """Its batch norms never train. With `strided`, conv5 halves its input."""
 
     def __init__(self, name: str, pretrained: bool, strided: bool) -> None:
         super().__init__()

@@ -37,6 +37,7 @@ class ModelConfig:
     reduced_channels: Count = 1024
     block_channels: Annotated[int, Meta(ge=1, le=512)] = 50
     hidden: Count = 2048
+    normalize: bool = False
     anchors: AnchorSizes = (128, 256, 512)
 
     size: Side = 600
@@ -56,7 +57,7 @@ class ModelConfig:
     nms: Share = 0.3
 
     def scale(self, height: int, width: int) -> float:
-        """From an image's pixels to the network's. A map's pixels have a fixed size on the ground."""
+        """From an image's pixels to the network's. A map keeps its scale on the ground."""
         if self.ground_size:
             return self.zoom
         return min(self.size / min(height, width), self.max_size / max(height, width))

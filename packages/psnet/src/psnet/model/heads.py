@@ -25,6 +25,7 @@ class PerspectiveHead(nn.Module):
 
     def __init__(self, channels: int, config: ModelConfig) -> None:
         super().__init__()
+        self.normalize = config.normalize
         inputs = config.block_channels * POOLED**2
         self.reduce = nn.Conv2d(channels, config.reduced_channels, 1, bias=False)
         blocks = len(config.bins) * config.block_channels
@@ -44,6 +45,9 @@ class PerspectiveHead(nn.Module):
 
     def forward(self, _: Backbone, blocks: Tensor, rois: Tensor, weights: Tensor) -> Predictions:
         voted = ops.perspective_roi_pool(blocks, rois, weights, POOLED, 1 / STRIDE).flatten(1)
+        if self.normalize:
+            # A sum of V rectified blocks is mostly a constant, which drowns what tells RoIs apart.
+            voted = nn.functional.layer_norm(voted, voted.shape[1:])
         logits = self.logits(self.class_hidden(voted).relu_()).float()
         offsets = self.offsets(self.box_hidden(voted).relu_()).float()
         return Predictions(logits, offsets.repeat(1, logits.shape[1]))

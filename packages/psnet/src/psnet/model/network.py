@@ -93,7 +93,7 @@ class PSNet(nn.Module):
         return self._losses(self.encode(images, views, resize), targets)
 
     def check_views(self, views: ops.Views | None, count: int = 1) -> None:
-        """Raises `ValueError` if the model needs the views of `count` images, and these won't do."""
+        """Raises `ValueError` if the model needs `count` images' views, and these won't do."""
         if self.config.mode != "given":
             return
         if views is None:

@@ -51,6 +51,7 @@ SMALL = Recipe(
         reduced_channels=256,
         block_channels=32,
         hidden=512,
+        normalize=True,
         anchors=(),
         size=320,
         max_size=448,
@@ -74,7 +75,9 @@ SMALL = Recipe(
 )
 
 DEFAULT = Recipe(
-    model=ModelConfig(mode="auto", backbone="resnet50.a1_in1k", anchors=(), proposals=1000),
+    model=ModelConfig(
+        mode="auto", backbone="resnet50.a1_in1k", anchors=(), normalize=True, proposals=1000
+    ),
     training=replace(SMALL.training, steps=0, batch=4, learning_rate=2e-4, frozen_stride=4),
     augmentation=replace(SMALL.augmentation, crop=512),
 )
