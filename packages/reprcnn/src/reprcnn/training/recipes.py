@@ -119,7 +119,7 @@ SMALL = replace(
     DEFAULT,
     model=replace(DEFAULT.model, height=256, stride=16, proposals=50),
     sphrpn=replace(DEFAULT.sphrpn, steps=3000),
-    repnet=replace(DEFAULT.repnet, steps=3000, samples=12, proposals=30),
+    repnet=replace(DEFAULT.repnet, steps=2000, samples=12, proposals=30),
 )
 
 _FROM_SCRATCH: dict[str, Any] = {"frozen_stride": 0, "relative_rate": 0}
