@@ -14,13 +14,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from ._suffixes import IMAGE_FORMATS, RAW_CAMERAS
+from ._suffixes import IMAGE_FORMATS, RAW_CAMERAS, VIDEOS
 from .terminal import describe_error, printable, warn
 
 Result = TypeVar("Result")
 Owner = tuple[str, str]  # of a result: its command and its source
+# When a folder's videos are inputs: "alone" is when it has no images.
+Videos = Literal["never", "alone", "always"]
 
 RECORD = ".sphgeom-results"
 
@@ -34,47 +36,58 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 def _fingerprint(path: Path) -> int | None:
-    """An edit changes a compressed image's size, but often not a label file's."""
+    """An edit changes a compressed image's or video's size, but often not a label file's."""
     with suppress(OSError):
-        is_image = path.suffix.lower() in IMAGE_FORMATS
-        return path.stat().st_size if is_image else zlib.crc32(path.read_bytes())
+        compressed = path.suffix.lower() in IMAGE_FORMATS or path.suffix.lower() in VIDEOS
+        return path.stat().st_size if compressed else zlib.crc32(path.read_bytes())
     return None
 
 
-def _recorded_results(folder: Path) -> dict[str, Owner]:
-    """The owner of each result in `folder` that is still as it was written."""
+def _recorded_results(folder: Path) -> dict[str, tuple[Owner, str]]:
+    """The owner and the note of each result in `folder` that is still as it was written."""
     entries = {}
     with suppress(OSError):
         for line in (folder / RECORD).read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # a line cut short by a kill
-                name, mark, command, source = json.loads(line)
-                entries[name] = mark, (command, source)
+                name, mark, command, source, *note = json.loads(line)
+                entries[name] = mark, (command, source), "".join(note)
     return {
-        name: owner
-        for name, (mark, owner) in entries.items()
+        name: (owner, note)
+        for name, (mark, owner, note) in entries.items()
         if _fingerprint(folder / name) == mark
     }
 
 
-def _images_under(top: Path, on_error: Callable[[OSError], None]) -> list[Path]:
-    images, results_on_top = [], []
+def _files_under(top: Path, videos: Videos, on_error: Callable[[OSError], None]) -> list[Path]:
+    # A camera's raw files are listed so that they get their message.
+    suffixes = {*IMAGE_FORMATS, *RAW_CAMERAS, *(() if videos == "never" else VIDEOS)}
+    files, results_on_top = [], []
     for parent, folders, names in os.walk(top, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         results = _recorded_results(Path(parent))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            # A camera's raw files are listed so that they get their message.
-            if path.suffix.lower() in IMAGE_FORMATS or path.suffix.lower() in RAW_CAMERAS:
+            if path.suffix.lower() in suffixes:
                 if path.name not in results:
-                    images.append(path)
+                    files.append(path)
                 elif path.parent == top:
                     results_on_top.append(path)
     # Whoever names a folder of nothing but results means to work on them.
-    return images or results_on_top
+    files = files or results_on_top
+    images = [path for path in files if path.suffix.lower() not in VIDEOS]
+    return images if images and videos == "alone" else files
 
 
 def _folded(name: str) -> str:
     """A name as the file systems of macOS and Windows compare it."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def relative_to(folder: Path, source: Path) -> str:
+    """An input as seen from its results, so that a record of it holds when both are moved."""
+    absolute = os.path.realpath(source)
+    with suppress(ValueError):  # another drive
+        return os.path.relpath(absolute, os.path.realpath(folder))
+    return absolute
 
 
 def refuse_to_overwrite(
@@ -94,6 +107,7 @@ class Batch:
     once however often it is named. `out` may instead name an image file, if there is one result.
     `companion` is a file that goes into every result: with another, the results are others.
     Where several files make one source, `stand_in` maps each to the one that stands for them.
+    `videos` says when those in a folder are inputs too.
     """
 
     def __init__(
@@ -104,19 +118,21 @@ class Batch:
         *,
         companion: Path | None = None,
         stand_in: Callable[[Path], Path] | None = None,
+        videos: Videos = "never",
     ) -> None:
         self.out, self.command = Path(out), command
         self.errors: list[dict[str, str]] = []
         self._inputs: set[str] = set()
         unique: dict[str, Path] = {}
         for path in map(Path, inputs):
-            for file in self._expand(path):
+            for file in self._expand(path, videos):
                 self.protect(file)
                 source = stand_in(file) if stand_in else file
                 unique.setdefault(os.path.realpath(source), source)
         self.sources = list(unique.values())
 
-        self.out_is_file = self.out.suffix.lower() in IMAGE_FORMATS and not self.out.is_dir()
+        self._file_suffixes = {*IMAGE_FORMATS, *(() if videos == "never" else VIDEOS)}
+        self.out_is_file = self.out.suffix.lower() in self._file_suffixes and not self.out.is_dir()
         self.folder = self.out.parent if self.out_is_file else self.out
         if self.out_is_file and len(self.sources) > 1:
             raise ValueError(f"{self.out}: is one file, for {len(unique)} inputs; name a folder")
@@ -124,22 +140,24 @@ class Batch:
             raise ValueError(f"{self.folder}: is a file, so results cannot go in it")
         if companion is not None:
             self.protect(companion)
-            self.command += f" {self._relative(companion)}"
+            self.command += f" {relative_to(self.folder, companion)}"
         self._earlier: dict[Owner, set[str]] = {}
-        for name, owner in _recorded_results(self.folder).items():
+        self._recorded = _recorded_results(self.folder)
+        for name, (owner, _) in self._recorded.items():
             self._earlier.setdefault(owner, set()).add(name)
         self._numbers: dict[tuple[str, ...], Iterator[int]] = {}
         self._present = {_folded(path.name) for path in self.folder.glob("*")}
         self._given: set[str] = set()
         self._unrecorded: dict[Path, list[tuple[Path, Owner, object]]] = {}
 
-    def _expand(self, path: Path) -> list[Path]:
+    def _expand(self, path: Path, videos: Videos) -> list[Path]:
         if not os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises
             return [path]
-        images = _images_under(path, lambda error: self.fail(Path(error.filename), error))
-        if not images:
-            self.fail(path, ValueError("the folder holds no JPEG, PNG, TIFF, WebP or BMP image"))
-        return images
+        files = _files_under(path, videos, lambda error: self.fail(Path(error.filename), error))
+        if not files:
+            cause = "the folder holds no JPEG, PNG, TIFF, WebP or BMP image"
+            self.fail(path, ValueError(cause if videos == "never" else f"{cause}, and no video"))
+        return files
 
     def protect(self, path: str | os.PathLike[str]) -> None:
         """Counts one more file as an input, which no result may replace."""
@@ -165,24 +183,17 @@ class Batch:
         stem: str | None = None,
     ) -> list[Path]:
         """As `output`, for results that belong together and so share their `-N`."""
-        owner = self.command, self._relative(source)
+        owner = self.command, relative_to(self.folder, source)
         if suffix is None:
             kept = IMAGE_FORMATS.get(source.suffix.lower()) in ("JPEG", "TIFF")
             suffix = source.suffix.lower() if kept else ".png"
-        if self.out_is_file and suffix in IMAGE_FORMATS:
+        if self.out_is_file and suffix in self._file_suffixes:
             paths = [self._named_file(len(tags))]
         else:
             paths = self._free_paths(stem or source.stem, [tag + suffix for tag in tags], owner)
         self._given.update(_folded(path.name) for path in paths)
         self._unrecorded.setdefault(source, []).extend((p, owner, _stamp(p)) for p in paths)
         return paths
-
-    def _relative(self, source: Path) -> str:
-        """Relative to the results, so that the record holds when both are moved."""
-        absolute = os.path.realpath(source)
-        with suppress(ValueError):  # another drive
-            return os.path.relpath(absolute, os.path.realpath(self.folder))
-        return absolute
 
     def _named_file(self, results: int) -> Path:
         if results > 1:
@@ -207,14 +218,18 @@ class Batch:
             return False
         return _folded(path.name) not in self._present or path.name in own
 
-    def record(self, source: Path | None = None) -> None:
+    def earlier_note(self, output: Path) -> str | None:
+        """What an earlier run noted of a result, or `None` if it is not there as it was written."""
+        return self._recorded[output.name][1] if output.name in self._recorded else None
+
+    def record(self, source: Path | None = None, note: str = "") -> None:
         """Notes the written results of `source`, or of all, as ours. `run` and `finish` do so."""
         sources = list(self._unrecorded) if source is None else [source]
         pending = [entry for each in sources for entry in self._unrecorded.pop(each, [])]
         for path, owner, before in pending:
             if _stamp(path) not in (None, before):
                 with (self.folder / RECORD).open("a", encoding="ascii") as file:
-                    file.write("\n" + json.dumps([path.name, _fingerprint(path), *owner]))
+                    file.write("\n" + json.dumps([path.name, _fingerprint(path), *owner, note]))
 
     def fail(self, source: Path, error: BaseException) -> None:
         """Prints one line that names `source` and the cause, and counts the failure."""

@@ -5,7 +5,7 @@ in seconds from the start. Every fault is one line that names the file and the c
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,11 @@ def is_video(path: PathLike) -> bool:
     return Path(path).suffix.lower() in VIDEOS
 
 
+def check_every(every: float) -> None:
+    if not 0 <= every < math.inf:
+        raise ValueError(f"the time between frames must be 0 seconds or more, not {every:g}")
+
+
 def list_frames(
     path: PathLike, *, every: float = 0, extent: ArrayLike | None = None, eye: Eye | None = None
 ) -> Iterator[LabeledImage]:
@@ -40,8 +45,7 @@ def list_frames(
     `extent` overrides the video's tags. A stereo video is refused unless an `eye` is chosen. A file
     that is cut short gives the frames that it has, and then a `ValueError`.
     """
-    if not 0 <= every < math.inf:
-        raise ValueError(f"the time between frames must be 0 seconds or more, not {every:g}")
+    check_every(every)
     given = None if extent is None else as_extent(extent)
     with _named(path):
         from ._video.cursors import Version, timeline_of
@@ -50,9 +54,9 @@ def list_frames(
         version = Version.of(Path(path))
         layout = layout_of(version)
         axis = layout.eye_axis(eye, given)
-        size, covered = layout.panorama_size(axis), layout.extent(axis, given)
+        size, covered = layout.panorama_size(axis), given or layout.extent(axis)
         timeline = timeline_of(version)
-    times, extra = timeline.times, {} if axis is None else {"eye": eye}
+    times, extra = timeline.times, extent_keys(given) | ({} if axis is None else {"eye": eye})
     # Times are rounded to a microsecond, which must not put a frame in the span before its own.
     spans = (times + 1e-6) // every if every > 1e-6 else np.arange(len(times))
     for frame in np.unique(spans, return_index=True)[1].tolist():
@@ -70,17 +74,17 @@ def read_frames(
     Frames are decoded as they are asked for, so memory does not grow with the video's length.
     """
     for image in list_frames(path, every=every, extent=extent, eye=eye):
-        yield image, read_labeled(image, extent=image.extent)
+        yield image, read_labeled(image)
 
 
 def read_labeled(image: LabeledImage, *, extent: ArrayLike | None = None) -> Panorama:
     """The panorama that `image` stands for: an image file, or a frame of a video.
 
-    Boxes hold only in the extent that they were made for, so a partial extent in the labels
+    Boxes hold only in the extent that they were made for, so an extent that the labels state
     overrides the file's tags, and `extent` overrides both. Any thread may call this. A video's
     frames are read fastest in order.
     """
-    if extent is None and image.extent != WHOLE_SPHERE:
+    if extent is None and (image.extent != WHOLE_SPHERE or image.extra.get("whole_sphere")):
         extent = image.extent
     if not is_video(image.path):
         panorama = read_panorama(image.path, extent=extent)
@@ -91,17 +95,36 @@ def read_labeled(image: LabeledImage, *, extent: ArrayLike | None = None) -> Pan
         from ._video.layout import layout_of
 
         version, eye = Version.of(image.path), image.extra.get("eye")
-        layout, count = layout_of(version), len(timeline_of(version).times)
-        if image.frame is None:
-            raise ValueError("it is a video, and its labels give no frame")
-        if not 0 <= image.frame < count:
-            raise ValueError(f"it has frames 0 to {count - 1}, and no frame {image.frame}")
-        # Labels of this very size were made for this video, whatever its shape.
-        usual = WHOLE_SPHERE if image.size == layout.size else None
-        axis = layout.eye_axis(eye, given or usual)
-        covered = layout.extent(axis, given, WHOLE_SPHERE if eye else usual)
-        pixels = layout.pixels(decode_frame(version, image.frame), axis, eye)
-    return Panorama(pixels, covered, image.pose)
+        layout = layout_of(version)
+        axis = layout.eye_axis(eye, given)
+        covered = given or layout.extent(axis)
+        frame = decode_frame(version, _checked(image.frame, len(timeline_of(version).times)))
+    return Panorama(layout.pixels(frame, axis, eye), covered, image.pose)
+
+
+def extent_keys(given: ArrayLike | None) -> dict[str, object]:
+    """A `LabeledImage.extra` for an image whose extent a user may have given.
+
+    Labels leave out a whole extent, so they must say when it overrides the file's tags or shape.
+    """
+    return {"whole_sphere": True} if given is not None and as_extent(given) == WHOLE_SPHERE else {}
+
+
+def frame_times(path: PathLike, frames: Iterable[int | None]) -> list[float]:
+    """When the frames of these numbers are shown."""
+    with _named(path):
+        from ._video.cursors import Version, timeline_of
+
+        times = timeline_of(Version.of(Path(path))).times
+        return [float(times[_checked(frame, len(times))]) for frame in frames]
+
+
+def _checked(frame: int | None, count: int) -> int:
+    if frame is None:
+        raise ValueError("it is a video, and its labels give no frame")
+    if not 0 <= frame < count:
+        raise ValueError(f"it has frames 0 to {count - 1}, and no frame {frame}")
+    return frame
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Decoding any frame of a video, at the cost of playing it when frames are asked for in order."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import av
 
+from .._checks import Indices
 from ..threads import get_num_threads
 from .timeline import Timeline, open_video, read_timeline
 
@@ -56,15 +58,24 @@ class _Cursor:
             frame = next((each for count, each in frames if count == number), None)
         else:
             stamp = int(stamps[number])
-            key = int(keys[max(keys.searchsorted(stamp, "right") - 1, 0)])
-            if key > stamps[self.last + 1]:
-                self.container.seek(key, stream=self.stream)
-                self._packets, self._ready = self.container.demux(self.stream), iter(())
+            earlier = keys[: keys.searchsorted(stamp, "right")]
+            if len(earlier) and earlier[-1] > stamps[self.last + 1]:
+                self._seek(earlier)
             later = (each for each in self._frames(stamp) if (each.pts or 0) >= stamp)
             if (frame := next(later, None)) and frame.pts != stamp:
                 frame = None
         self.last = number
         return frame
+
+    def _seek(self, keys: Indices) -> None:
+        """Goes to the last of `keys`, or before. MP4 seeks by decoding time, and may overshoot."""
+        for key in keys[::-1]:
+            self.container.seek(int(key), stream=self.stream)
+            packets = self.container.demux(self.stream)
+            first = next(packets)
+            self._packets, self._ready = itertools.chain([first], packets), iter(())
+            if first.pts is not None and first.pts <= keys[-1]:
+                return
 
     def _frames(self, wanted: int | None) -> Iterator[av.VideoFrame]:
         codec = self.stream.codec_context

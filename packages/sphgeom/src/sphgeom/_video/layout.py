@@ -8,10 +8,10 @@ import av
 import numpy as np
 from av.sidedata.sidedata import Type
 
-from .._checks import WHOLE_SPHERE, Extent, Image, Size, as_extent
+from .._checks import MAX_PIXELS, WHOLE_SPHERE, Extent, Image, Size, as_extent
 from ..gpano import GIVE_EXTENT, has_shape
 from .cursors import Version
-from .timeline import open_video
+from .timeline import first_frame, open_video
 
 # FFmpeg's AVStereo3DType, with the axis along which the eyes lie.
 _MONO = (0, 8)
@@ -24,14 +24,13 @@ _OTHER_PROJECTIONS = {1: "a cubemap", 4: "flat", 5: "fisheye"}
 
 @dataclass(frozen=True)
 class Layout:
-    """`size` is of a whole frame once it is upright, and `pixel_aspect` a pixel's width to height.
+    """`size` is of a whole frame as it is shown: upright, and with square pixels.
 
     `stereo` and `spherical` are FFmpeg's AVStereo3D and AVSphericalMapping, or empty.
     """
 
     size: Size
     quarter_turns: int
-    pixel_aspect: float
     stereo: bytes
     spherical: bytes
 
@@ -45,7 +44,7 @@ class Layout:
         axis, verb, part = _EYE_AXES.get(kind), "is", self._tagged_part()
         # Many stereo clips have no tags. Unless they are known to be partial, their shape tells.
         if axis is None and (eye or not (extent or part)):
-            square, wide = (self._has_shape(self.size, width) for width in (1, 4))
+            square, wide = (has_shape(self.size, width, 1) for width in (1, 4))
             axis, verb = 0 if square else 1 if wide else None, "has the shape of"
         if axis is not None and eye is None:
             other = "" if kind in _EYE_AXES else f"; otherwise {GIVE_EXTENT}"
@@ -59,33 +58,27 @@ class Layout:
         height, width = self.size
         return height // 2 if axis == 0 else height, width // 2 if axis == 1 else width
 
-    def extent(self, axis: int | None, given: Extent | None, usual: Extent | None = None) -> Extent:
-        """The `given` extent, or else that of the tags, the `usual` one, or that of the shape."""
-        if given:
-            return given
+    def extent(self, axis: int | None) -> Extent:
+        """As the tags give it, or else the shape."""
         if self.spherical:
             return self._tagged_part() or WHOLE_SPHERE
         height, width = self.panorama_size(axis)
-        if usual is None and not self._has_shape((height, width), 2):
+        if not has_shape((height, width), 2, 1):
             raise ValueError(
                 f"it is {width}×{height}, and has no tags that say which part of the sphere it "
                 f"covers (a whole one is 2:1); {GIVE_EXTENT}"
             )
-        return usual or WHOLE_SPHERE
+        return WHOLE_SPHERE
 
     def pixels(self, frame: av.VideoFrame, axis: int | None, eye: str | None) -> Image:
         """The panorama in `frame`, as RGB uint8."""
         height, width = self.size[:: -1 if self.quarter_turns % 2 else 1]
-        # A stream may change its size midway.
         rgb = frame.to_ndarray(width=width, height=height, format="rgb24", threads=1)
         image = np.rot90(rgb, self.quarter_turns)
         height, width = self.panorama_size(axis)
         swapped = bool(self.stereo and struct.unpack_from("2i", self.stereo)[1] & 1)
         second = (eye == "right") != swapped
         return np.ascontiguousarray(image[-height:, -width:] if second else image[:height, :width])
-
-    def _has_shape(self, size: Size, width: int) -> bool:
-        return has_shape(size, width / self.pixel_aspect, 1)
 
     def _tagged_part(self) -> Extent | None:
         if not self.spherical:
@@ -109,13 +102,12 @@ def layout_of(version: Version) -> Layout:
     """PyAV shows a video's tags only on its frames, and some are only on the first."""
     container, stream = open_video(version.path)
     with container:
-        try:
-            frame = next(container.decode(stream))
-        except (av.FFmpegError, StopIteration):
-            raise ValueError("its first frame is cut short or damaged") from None
+        frame = first_frame(stream)
         aspect = float(stream.sample_aspect_ratio or 1)
     tags = {kind: bytes(data) for kind, data in frame.side_data.items()}
-    turns, size = round(frame.rotation / 90) % 4, (frame.height, frame.width)
-    if turns % 2:
-        size, aspect = size[::-1], 1 / aspect
-    return Layout(size, turns, aspect, tags.get(Type.STEREO3D, b""), tags.get(Type.SPHERICAL, b""))
+    height, width = round(frame.height * max(1, 1 / aspect)), round(frame.width * max(1, aspect))
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"it is shown at {width}×{height}, over the limit of one gigapixel")
+    turns = round(frame.rotation / 90) % 4
+    size = (width, height) if turns % 2 else (height, width)
+    return Layout(size, turns, tags.get(Type.STEREO3D, b""), tags.get(Type.SPHERICAL, b""))

@@ -4,6 +4,7 @@ from array import array
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -50,6 +51,14 @@ def open_video(path: Path) -> tuple[InputContainer, av.VideoStream]:
     return container, streams[0]
 
 
+def first_frame(stream: av.VideoStream) -> av.VideoFrame:
+    stream.thread_count = 1
+    try:
+        return next(cast(InputContainer, stream.container).decode(stream))
+    except (av.FFmpegError, StopIteration):
+        raise ValueError("its first frame is cut short or damaged") from None
+
+
 def read_timeline(path: Path) -> Timeline:
     container, stream = open_video(path)
     stamps, keys = array("q"), array("q")
@@ -75,14 +84,20 @@ def read_timeline(path: Path) -> Timeline:
         else:
             broken |= (container.duration or 0) / av.time_base > end + _SLACK
         tick = stream.time_base or Fraction(1)
-        start = max(container.start_time or 0, 0) / av.time_base
+        # Sound may start before the picture. Only containers that store times can say so.
+        start = max(container.start_time or 0, 0) / av.time_base if kind in _SEEKABLE else np.inf
     shown = np.sort(stamps)
     if broken and decoded_to is not None:
         # A lost frame may belong before those that are later than this, and change their numbers.
         shown = shown[shown <= decoded_to]
+    seekable = kind in _SEEKABLE and len(keys) and np.diff(shown).all()
+    if seekable and (shown < keys[0]).any():
+        # A clip that was trimmed without encoding may start with frames that need lost ones.
+        container, stream = open_video(path)
+        with container:
+            shown = shown[shown >= (first_frame(stream).pts or 0)]
     if not len(shown):
         raise ValueError("it is cut short before its first frame" if broken else "it has no frames")
     times = shown * float(tick)
-    seekable = kind in _SEEKABLE and len(keys) and np.diff(shown).all()
     times = (times - min(start, times[0])).round(6)
     return Timeline(shown, times, np.sort(keys) if seekable else None, broken)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import sphgeom
 
-from ..batch import Batch
+from ..batch import Batch, Videos
 from ..terminal import ExtentOption, JsonOption, say
 from .options import (
     FormatOption,
@@ -34,24 +34,26 @@ LabeledInputs = Annotated[
 def _labeled_batch(
     label_file: Path, inputs: list[Path] | None, out: Path, command: str, extent: ExtentOption
 ) -> tuple[Batch, Callable[[Path], "sphgeom.Labels"]]:
-    """A batch, and a function that gives the labels of each of its sources."""
+    """A batch, and a function that gives the labels of each of its files."""
     from ..labels.paths import match_images
 
     labels = sphgeom.read_labels(label_file, extent=extent)
-    listed = [sphgeom.LabeledImage(image.path) for image in labels.images]
-    batch = Batch(inputs or [image.path for image in listed], out, command, companion=label_file)
-    for image in listed:
-        batch.protect(image.path)
+    parts: dict[Path, list[sphgeom.Labels]] = {}  # a video has one for each frame
+    for image, part in labels.by_image():
+        parts.setdefault(image.path, []).append(part)
+    videos: Videos = "always" if any(map(sphgeom.is_video, parts)) else "never"
+    batch = Batch(inputs or list(parts), out, command, companion=label_file, videos=videos)
+    for path in parts:
+        batch.protect(path)
+    listed = [sphgeom.LabeledImage(path) for path in parts]
     found = match_images([sphgeom.LabeledImage(source) for source in batch.sources], listed)
     places = dict(zip(batch.sources, found.tolist(), strict=True))
-    wanted = set(places.values())
-    parts = {place: part for place, (_, part) in enumerate(labels.by_image()) if place in wanted}
 
     def labels_of(source: Path) -> sphgeom.Labels:
         if places[source] < 0:
             source.stat()  # a missing file is the likelier cause
             raise ValueError(f"it is not among the images of {label_file}")
-        return parts[places[source]]
+        return sphgeom.merge_labels(parts[listed[places[source]].path])
 
     return batch, labels_of
 
@@ -142,6 +144,9 @@ def draw(
     image_format: Annotated[ImageFormat, Option("--format", help="Of the pictures.")] = (
         ImageFormat.jpg
     ),
+    video: Annotated[
+        bool, Option("--video", help="Draw a video's frames as an MP4, not as a picture each.")
+    ] = False,
     extent: ExtentOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -151,13 +156,23 @@ def draw(
     Examples:
       sphgeom draw labels.json
       sphgeom draw detections.json street.jpg --min-score 0.5 --out picture.jpg
+      sphgeom draw detections.json clip.mp4 --video
     """
     batch, labels_of = _labeled_batch(labels, inputs, out, "draw", extent)
 
-    def work(source: Path, target: Path) -> Records:
-        count = sphgeom.draw_file(
-            source, labels_of(source), target, min_score=min_score, extent=extent, font=font
-        )
-        return [{"output": target, "objects": count}]
+    def plan(source: Path) -> Job:
+        own, suffix, write = labels_of(source), suffix_of(image_format), sphgeom.draw_file
+        parts, tags = [own], [""]
+        if sphgeom.is_video(source) and (video or (batch.out_is_file and sphgeom.is_video(out))):
+            suffix, write = ".mp4", sphgeom.draw_video
+        elif sphgeom.is_video(source):
+            parts = [part for _, part in own.by_image()]
+            tags = [f"_frame{image.frame or 0:06}" for image in own.images]
+        targets = batch.outputs(source, tags, suffix=suffix)
+        drawn = partial(write, source, min_score=min_score, extent=extent, font=font)
+        return lambda: [
+            {"output": target, "objects": drawn(part, target)}
+            for part, target in zip(parts, targets, strict=True)
+        ]
 
-    run_and_report(batch, _one_image_each(batch, work, image_format), as_json)
+    run_and_report(batch, plan, as_json)
