@@ -47,7 +47,8 @@ class Detect:
         self.detector.detect(self.panorama)
 
     def time_detect_files(self, width):
-        reprcnn.detect_files(self.path, self.path.with_name("found"), model=self.detector)
+        with tempfile.TemporaryDirectory() as out:  # a second run into one folder would skip it
+            reprcnn.detect_files(self.path, out, model=self.detector)
 
     def peakmem_detect_files(self, width):
         self.time_detect_files(width)
@@ -61,12 +62,12 @@ class LongRun:
     timeout, number, repeat, rounds, warmup_time = 600, 1, 1, 1, 0
 
     def time_saving_results(self, images):
-        from reprcnn.results import LabelLog
+        from reprcnn.results import LabelLog, Origin
 
         found = scattered_boxes(20), ["car"] * 20, [0.9] * 20
         with tempfile.TemporaryDirectory() as folder, LabelLog(Path(folder)) as log:
             for number in range(images):
-                log.add(sphgeom.Labels.for_image(Path(folder, f"{number}.jpg"), *found))
+                log.add(sphgeom.Labels.for_image(Path(folder, f"{number}.jpg"), *found), Origin())
 
     def peakmem_saving_results(self, images):
         self.time_saving_results(images)

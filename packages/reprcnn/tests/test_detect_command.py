@@ -21,6 +21,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(monkeypatch):
+    monkeypatch.setattr(folders, "model_digest", lambda _: "discs")
     monkeypatch.setattr(folders, "load", lambda *_, **__: disc_detector((128, 128)))
     return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
 
@@ -134,15 +135,15 @@ def test_an_interrupted_run_keeps_what_it_finished(rarely_rewritten, monkeypatch
 
 
 def one_result(name):
-    return sphgeom.Labels.for_image(name, [0, 0, 9, 9], ["car"], [0.9])
+    return sphgeom.Labels.for_image(name, [0, 0, 9, 9], ["car"], [0.9]), results.Origin()
 
 
 def test_what_a_killed_run_had_not_folded_in_is_recovered(rarely_rewritten):
     killed = results.LabelLog(Path("detections"))  # never closed
     for name in "abc":
-        killed.add(one_result(name))
+        killed.add(*one_result(name))
     assert list(saved()) == ["a"]
-    results.LabelLog(Path("detections"))
+    results.LabelLog(Path("detections")).entries()
     assert list(saved()) == ["a", "b", "c"]
     assert not list(Path("detections").glob(".labels-*"))
 
@@ -150,14 +151,14 @@ def test_what_a_killed_run_had_not_folded_in_is_recovered(rarely_rewritten):
 def test_a_short_runs_label_file_is_always_up_to_date():
     killed = results.LabelLog(Path("detections"))
     for name in "abc":
-        killed.add(one_result(name))
+        killed.add(*one_result(name))
     assert list(saved()) == ["a", "b", "c"]
 
 
 def test_runs_side_by_side_keep_each_others_results():
     with results.LabelLog(Path("detections")) as one, results.LabelLog(Path("detections")) as two:
         for log, name in zip([one, two, one, two], "abcd", strict=True):
-            log.add(one_result(name))
+            log.add(*one_result(name))
     assert list(saved()) == ["a", "b", "c", "d"]
 
 

@@ -30,9 +30,14 @@ class Detections:
 
 
 class Detector(ABC):
-    """Finds objects of its `classes` in panoramas. `reprcnn.load` makes one."""
+    """Finds objects of its `classes` in panoramas. `reprcnn.load` makes one.
+
+    A class of your own may set `identity` to a text that changes whenever its answers would. Then
+    `detect_files` skips what it has done before.
+    """
 
     classes: tuple[str, ...]
+    identity: str | None = None
 
     @abstractmethod
     def find(self, panorama: sphgeom.Panorama) -> Detections:

@@ -1,8 +1,11 @@
 """Detection over files and folders, with a label file and pictures as the result."""
 
+import io
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,30 +13,43 @@ from numpy.typing import ArrayLike
 
 import sphgeom
 from sphgeom.batch import Batch
+from sphgeom.video import Eye, check_every
 
-from .defaults import DEFAULT_MIN_SCORE, DEFAULT_MODEL
+from ._common.ownership import digest
+from .defaults import DEFAULT_EVERY, DEFAULT_MIN_SCORE, DEFAULT_MODEL
 from .detector import Detector, check_min_score
+from .fingerprints import model_digest
 from .loading import load
-from .results import LabelLog
+from .pipeline import Pipeline
+from .planning import Input, frames_by_video, make_plan, open_inputs
+from .results import Entry, LabelLog
+from .team import Team, TorchrunTeam
 
 
 @dataclass(frozen=True)
 class Finished:
-    """An input, its picture, and how many objects of each class are in it."""
+    """An input, its picture, and how many objects of each class are in it, or in its `frames`."""
 
     source: Path
     picture: Path
     counts: Counter[str]
+    frames: int | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """What `detect_files` did. Each of `errors` names a file and the cause."""
+    """What `detect_files` did. Each of `errors` names a file and the cause.
+
+    `skipped` counts the inputs that needed no detection, and `earlier` has their results, except
+    with `resume`. `corrected` counts the images whose labels were kept as a person left them.
+    """
 
     labels: Path
     done: list[Finished]
     skipped: int
     errors: list[str]
+    earlier: list[Finished]
+    corrected: int
 
 
 def detect_files(
@@ -45,48 +61,98 @@ def detect_files(
     extent: ArrayLike | None = None,
     device: str | None = None,
     resume: bool = False,
+    every: float | None = None,
+    eye: Eye | None = None,
+    video: bool = False,
+    distributed: bool = False,
 ) -> Run:
     """What `reprcnn detect` does: adds to `out/labels.json`, and draws a picture of each input.
 
-    A bad file is one line on standard error, and the others are still done. With `resume`, the
-    images that the label file already has are skipped.
+    A bad file is one line on standard error, and the others are still done. An image is skipped if
+    this model and these settings have done it, if its labels were corrected since or, with
+    `resume`, if the label file has it at all. A video gives a frame `every` so many seconds, and
+    with `video` they are drawn as one. With `distributed`, all of torchrun's processes must make
+    this call: they share the work, and each returns the whole result.
     """
     check_min_score(min_score)
-    batch = Batch([inputs] if isinstance(inputs, str | os.PathLike) else inputs, out, "detect")
-    if batch.out_is_file:
-        raise ValueError(f"{batch.out}: names an image, but the results need a folder")
-    with LabelLog(batch.folder) as log:
-        known = {image.path.resolve() for image in log.earlier.images} if resume else set()
-        wanted = [source for source in batch.sources if source.resolve() not in known]
-        skipped = len(batch.sources) - len(wanted)
+    seconds = DEFAULT_EVERY if every is None else every
+    check_every(seconds)
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    team = TorchrunTeam() if distributed else Team()
+    # Every process makes the same plan, and the first speaks for all.
+    with redirect_stderr(io.StringIO()) if team.rank else nullcontext():
+        batch = Batch(paths, out, "detect", videos="alone" if every is None else "always")
+        if batch.out_is_file:
+            raise ValueError(f"{batch.out}: names a file, but the results need a folder")
+        log = LabelLog(batch.folder)
+        entries, named = log.entries(), len(batch.sources)
+        if resume:
+            known = {entry.labels.images[0].path.resolve() for entry in entries.values()}
+            batch.sources = [
+                each
+                for each in batch.sources
+                if sphgeom.is_video(each) or each.resolve() not in known
+            ]
         # A mistyped name is reported at once, and not after a model has been fetched for it.
-        batch.sources = [source for source in wanted if _opens(source, extent, batch)]
-        done = []
-        if batch.sources:
-            batch.folder.mkdir(parents=True, exist_ok=True)
-            detector = model if isinstance(model, Detector) else load(model, device=device)
+        opened = open_inputs(batch, seconds, extent, eye)
+        weights = model_digest(model) if opened else None
+        plan = make_plan(opened, log, entries, weights, min_score, resume)
+        if plan.outdated:
+            message = f"another model or minimum score made {plan.outdated:,} of the images' labels"
+            warnings.warn(f"{log.path}: {message}", sphgeom.LabelWarning, stacklevel=2)
+    suffixes = {
+        each: ".mp4" if video and sphgeom.is_video(each.source) else ".jpg" for each in opened
+    }
+    pictures = {each: batch.output(each.source, suffix=suffixes[each]) for each in opened}
+    pipeline, reported = Pipeline(batch, log, team, pictures), len(batch.errors)
 
-            def work(source: Path) -> Finished:
-                panorama = sphgeom.read_panorama(source, extent=extent)
-                found = detector.detect(panorama, min_score=min_score)
-                drawn = sphgeom.draw_boxes(panorama, found.boxes, found.names, found.scores)
-                picture = batch.output(source, suffix=".jpg")
-                sphgeom.write_panorama(drawn, picture)
-                batch.record()
-                image = sphgeom.LabeledImage(
-                    source, panorama.size, extent=panorama.extent, pose=panorama.pose
-                )
-                log.add(sphgeom.Labels.for_image(image, found.boxes, found.names, found.scores))
-                return Finished(source, picture, Counter(found.names))
+    detector = None
+    if any(each.wanted for each in opened):
+        _make_writable(batch.folder)
+        detector = model if isinstance(model, Detector) else load(model, device=team.device(device))
+    work = [(pictures[each].name, [image.frame for image in each.wanted]) for each in opened]
+    if len(set(team.gather(digest([ascii(work), weights, min_score]), hours=0.5))) > 1:
+        raise ValueError("torchrun's processes differ in their inputs, model or folder of results")
+    if detector is not None:
+        with log:
+            pipeline.detect(opened, detector, min_score)
+    if team.rank == 0:
+        log.remove(plan.obsolete)
+    failures = team.gather([place for place, each in enumerate(opened) if each in pipeline.failed])
+    pipeline.failed.update(opened[place] for places in failures for place in places)
 
-            done = [finished for _, finished in batch.run(work)]
-    return Run(log.path, done, skipped, [error["error"] for error in batch.errors])
+    results = _results(pipeline, log.entries() if detector or plan.obsolete else entries)
+    errors = [error["error"] for error in batch.errors]
+    errors[reported:] = [line for lines in team.gather(errors[reported:]) for line in lines]
+    done = [result for each, result in results.items() if each.wanted]
+    earlier = [result for each, result in results.items() if not each.wanted]
+    skipped = named - len(batch.sources) + len(earlier)
+    return Run(log.path, done, skipped, errors, [] if resume else earlier, plan.corrected)
 
 
-def _opens(source: Path, extent: ArrayLike | None, batch: Batch) -> bool:
-    try:
-        sphgeom.read_panorama_header(source, extent=extent)
-    except Exception as error:  # whatever one file does, the others are still done
-        batch.fail(source, error)
-        return False
-    return True
+def _make_writable(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"{folder}: the folder is read-only, so results cannot go in it")
+
+
+def _results(pipeline: Pipeline, entries: dict[str, Entry]) -> dict[Input, Finished]:
+    """Each input's result, once the pictures that are missing or outdated have been drawn."""
+    frames, results, undrawn = frames_by_video(entries), {}, []
+    for each, picture in pipeline.pictures.items():
+        key = pipeline.log.key(sphgeom.LabeledImage(each.source))
+        is_video = sphgeom.is_video(each.source)
+        own = [entries[name] for name in frames.get(key, [key]) if name in entries]
+        if each in pipeline.failed and not (is_video and own):
+            continue
+        if not own:
+            raise ValueError(
+                f"{pipeline.log.path}: lacks {each.source}; every process must share this folder"
+            )
+        if (is_video or not each.wanted) and not pipeline.is_drawn(each, own):
+            undrawn.append((each, own))
+        counts = Counter(name for entry in own for name in entry.labels.names)
+        results[each] = Finished(each.source, picture, counts, len(own) if is_video else None)
+    for number in pipeline.team.share(len(undrawn)):
+        pipeline.draw(*undrawn[number])
+    return results

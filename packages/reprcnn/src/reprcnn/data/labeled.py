@@ -15,9 +15,8 @@ from .examples import Example
 
 
 def read_labeled(image: sphgeom.LabeledImage) -> sphgeom.Panorama:
-    """The image as RGB uint8. An extent in its labels overrides the file's own tags."""
-    extent = None if image.extent == sphgeom.WHOLE_SPHERE else image.extent
-    panorama = sphgeom.read_panorama(image.path, extent=extent)
+    """The image or frame as RGB uint8. An extent in its labels overrides the file's own tags."""
+    panorama = sphgeom.read_labeled(image)
     return sphgeom.Panorama(sphgeom.to_rgb8(panorama.image), panorama.extent)
 
 
@@ -29,6 +28,7 @@ class LabeledSet:
         self.classes = self.labels.classes
         self._rows = self.labels.rows_by_image()
         self._ignored = self.labels.ignore | self.labels.crowd
+        self._file_digests: dict[Path, bytes] = {}
 
     def __len__(self) -> int:
         return len(self.labels.images)
@@ -48,7 +48,7 @@ class LabeledSet:
 
         Returns a digest of the labels and pixels, which moving the files does not change.
         """
-        labels = self.labels
+        labels, self._file_digests = self.labels, {}
         checked, problems = try_each(self._check_image, range(len(self)), "Checking images")
         problems += [problem for _, found in checked for problem in found]
         for row in np.flatnonzero(
@@ -76,8 +76,11 @@ class LabeledSet:
                 for row, outline in zip(rows, outlines, strict=True)
                 if outline.is_empty and self.labels.boxes[row, 2:4].all()
             ]
-        with image.path.open("rb") as file:
-            return digest([hashlib.file_digest(file, "sha256").digest(), panorama.extent]), problems
+        if image.path not in self._file_digests:  # a video is read once, not once for each frame
+            with image.path.open("rb") as file:
+                self._file_digests[image.path] = hashlib.file_digest(file, "sha256").digest()
+        frame = [image.frame, image.extra.get("eye")] if sphgeom.is_video(image.path) else []
+        return digest([self._file_digests[image.path], panorama.extent, *frame]), problems
 
     def _describe(self, row: int) -> str:
         labels = self.labels
