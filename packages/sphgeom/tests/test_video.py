@@ -267,6 +267,26 @@ def test_a_failed_drawing_leaves_the_old_video_and_the_input():
     assert {path.name for path in Path().iterdir()} == {"a.mp4", "b.mp4", "labels.json"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on a file's size")
+@pytest.mark.parametrize("share", [0, 0.3, 0.9, 0.999])
+def test_running_out_of_room_names_the_drawn_video(share):
+    import resource
+
+    noise = np.random.default_rng(0).integers(0, 256, (12, 128, 256, 3), dtype=np.uint8)
+    labels = sphgeom.Labels(
+        tuple(sphgeom.list_frames(write_clip("a.mp4", steady(12), noise.__getitem__)))
+    )
+    sphgeom.draw_video("a.mp4", labels, "b.mp4")
+    whole, limits = Path("b.mp4").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * len(whole)), limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large: 'b\.mp4'"):
+            sphgeom.draw_video("a.mp4", labels, "b.mp4")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Path("b.mp4").read_bytes() == whole
+
+
 def test_real_clips(real_data):
     mono, stereo = (real_data / "video" / f"{n}.mp4" for n in ("overpass_mono", "congo_stereo_tb"))
     images = list(sphgeom.list_frames(mono))

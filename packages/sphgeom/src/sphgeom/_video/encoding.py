@@ -2,10 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from fractions import Fraction
+from typing import BinaryIO
 
 import av
+from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
 from .._checks import Image
@@ -17,6 +20,18 @@ _TICKS = 90_000
 _OPTIONS = {"preset": "veryfast", "tune": "zerolatency", "crf": "20"}
 
 
+@contextmanager
+def _mp4(file: BinaryIO) -> Iterator[OutputContainer]:
+    container = av.open(file, "w", format="mp4")
+    try:
+        yield container
+    except BaseException:
+        with suppress(av.FFmpegError, OSError):  # it would hide the cause, such as a full disk
+            container.close()
+        raise
+    container.close()
+
+
 def write_video(
     images: Iterable[Image], times: Sequence[float], path: str | os.PathLike[str]
 ) -> None:
@@ -26,7 +41,7 @@ def write_video(
     ticks = list(itertools.accumulate(ticks, lambda last, tick: max(last + 1, tick)))
     gaps = [b - a for a, b in itertools.pairwise(ticks)]
     gaps.append(gaps[-1] if gaps else _TICKS)
-    with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
+    with atomic_write(path) as file, _mp4(file) as container:
         rate = Fraction(len(gaps) * _TICKS, sum(gaps)).limit_denominator(1001)
         stream = container.add_stream("libx264", max(rate, Fraction(1)), _OPTIONS)
         codec = stream.codec_context

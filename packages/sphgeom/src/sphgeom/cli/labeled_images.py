@@ -156,7 +156,6 @@ def draw(
     Examples:
       sphgeom draw labels.json
       sphgeom draw detections.json street.jpg --min-score 0.5 --out picture.jpg
-      sphgeom draw detections.json clip.mp4 --video
     """
     batch, labels_of = _labeled_batch(labels, inputs, out, "draw", extent)
 
