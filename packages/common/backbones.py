@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import timm
-from timm.layers import freeze_batch_norm_2d
+from timm.layers.norm_act import freeze_batch_norm_2d
 from timm.models import is_model, list_models
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -42,7 +42,7 @@ def fold_norms(network: Any) -> Any:
         if not isinstance(norm, nn.BatchNorm2d):
             continue
         if not isinstance(conv, nn.Conv2d):
-            network.set_submodule(path, freeze_batch_norm_2d(norm))
+            network.set_submodule(path, freeze_batch_norm_2d(norm))  # type: ignore[no-untyped-call]
         else:
             if conv.out_channels != norm.num_features:
                 raise ValueError(f"the backbone has a batch norm, {path}, with no convolution")

@@ -87,7 +87,7 @@ class Processes:
         )
         self.fabric.launch()
         # A group of its own, so that a step that hangs still ends after Lightning's half an hour.
-        self._patient = None
+        self._patient: Any = None
         if self.fabric.world_size > 1:
             self._patient = distributed.new_group(timeout=_LONGEST_WAIT)
 

@@ -94,13 +94,14 @@ def explain(
     psnet explain street.jpg --model cars
     """
     seen_from = _view(view, off_nadir)
-    if out is None and (out := Path(f"{image.stem}-views.png")).exists():
-        raise ValueError(f"{out}: exists already; to replace it, name it with --out")
+    picture = out or Path(f"{image.stem}-views.png")
+    if out is None and picture.exists():
+        raise ValueError(f"{picture}: exists already; to replace it, name it with --out")
     from . import explanation
     from .model.saved import load
 
-    explanation.explain(load(model, device=device), image, out, view=seen_from, box=box)
-    terminal.say(f"Picture: {out}")
+    explanation.explain(load(model, device=device), image, picture, view=seen_from, box=box)
+    terminal.say(f"Picture: {picture}")
 
 
 def _view(view: tuple[float, float] | None, off_nadir: float | None) -> tuple[float, float] | None:

@@ -49,7 +49,7 @@ class Detections:
 
 
 def as_tensor(pixels: Pixels) -> Tensor:
-    return torch.from_numpy(np.require(pixels, requirements="CW")).permute(2, 0, 1)
+    return torch.from_numpy(np.require(pixels, requirements=["C", "W"])).permute(2, 0, 1)
 
 
 def read_picture(image: str | os.PathLike[str] | ArrayLike) -> Pixels:

@@ -121,8 +121,8 @@ def _figure(
         scale: dict[str, Any] = {"vmin": maps.min(), "vmax": maps.max(), "cmap": "inferno"}
         extent = tuple(covered[[0, 2, 3, 1]])
         axes.imshow(maps[index], extent=extent, alpha=0.65, interpolation="bilinear", **scale)
-        outline = tuple(region[:2]), *(region[2:] - region[:2])
-        axes.add_patch(Rectangle(*outline, fill=False, color="lime" if best else "white"))
+        (x0, y0, x1, y1), colour = region, "lime" if best else "white"
+        axes.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color=colour))
         label = f"az {azimuth:g}°, el {elevation:g}°: {shares[index]:.0%}"
         axes.set_title(label, size=9, weight="bold" if best else "normal", pad=3)
         axes.set(xlim=(0, width), ylim=(height, 0))

@@ -106,8 +106,7 @@ def pool(features: Tensor, rois: Tensor, output_size: OutputSize, spatial_scale:
 def _blocks(features: Tensor, count: int) -> Tensor:
     if features.ndim != 4 or count < 1 or features.shape[1] % count:
         raise ValueError(f"features must be (N, {count}·L, H, W), not {tuple(features.shape)}")
-    blocks: Tensor = features.unflatten(1, (count, features.shape[1] // count))
-    return blocks
+    return torch.unflatten(features, 1, (count, features.shape[1] // count))
 
 
 def _exponents(views: Views, centers: Views | ViewBins, sigma: float) -> Tensor:

@@ -141,7 +141,7 @@ class DataSet:
                 for each, size in zip(example.objects, sizes, strict=True)
                 if not (size > 0 or each.ignored)
             ]
-            content = hashlib.sha256(np.ascontiguousarray(pixels)).digest()
+            content = hashlib.sha256(pixels.tobytes()).digest()
             return digest([content, example.objects, example.view]), sizes[wanted], faults
 
         results, unread = try_each(checked, self.examples, "Checking images")

@@ -17,7 +17,7 @@ AnchorSizes: TypeAlias = Annotated[
 ]
 
 # These change no weights.
-INFERENCE_SETTINGS = ("size", "max_size", "proposals", "least_score", "nms")
+INFERENCE_SETTINGS = ("size", "max_size", "proposal_nms", "proposals", "least_score", "nms")
 FROM_THE_DATA = ("classes", "mean", "std", "ground_size", "grey")
 
 
@@ -30,14 +30,14 @@ class ModelConfig:
     bins: tuple[tuple[float, float], ...] = ()
     sigma: Annotated[float, Meta(ge=0.1, le=180)] = SIGMA
     one_hot: bool = False
-    view_weight: Annotated[float, Meta(ge=0, le=1000)] = 1.0
 
     backbone: str = "resnet101"
     rpn_channels: Count = 512
     reduced_channels: Count = 1024
     block_channels: Annotated[int, Meta(ge=1, le=512)] = 50
     hidden: Count = 2048
-    normalize: bool = False
+    conditioned: bool = False
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     anchors: AnchorSizes = (128, 256, 512)
 
     size: Side = 600
@@ -49,9 +49,12 @@ class ModelConfig:
     mean: tuple[Share, Share, Share] = (0.485, 0.456, 0.406)
     std: tuple[Deviation, Deviation, Deviation] = (0.229, 0.224, 0.225)
 
+    rpn_positive: Annotated[float, Meta(ge=0.3, le=1)] = 0.7
+    rpn_samples: Count = 256
     training_proposals: Count = 2000
     samples: Count = 128
     positive_share: Share = 0.25
+    proposal_nms: Share = 0.7
     proposals: Count = 300
     least_score: Share = 0.01
     nms: Share = 0.3

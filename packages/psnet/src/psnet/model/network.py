@@ -17,7 +17,7 @@ from .._common.settings import changed
 from ..bins import ViewBins, as_views, distances
 from .backbone import STRIDE, Backbone
 from .config import ModelConfig
-from .heads import POOLED, BaselineHead, PerspectiveHead, Predictions
+from .heads import BaselineHead, PerspectiveHead, Predictions
 from .inputs import Target, batched, scaled_target
 from .proposals import Proposer, inside_ignored
 
@@ -67,11 +67,11 @@ class PSNet(nn.Module):
         self.backbone = Backbone(config.backbone, pretrained, strided=baseline)
         self.rpn = Proposer(self.backbone.conv4_channels, config)
         kind = BaselineHead if baseline else PerspectiveHead
-        self.head = kind(self.backbone.conv5_channels, config)
+        self.head: BaselineHead | PerspectiveHead = kind(self.backbone.conv5_channels, config)
         # Only for its sampling and its box coder.
         thresholds = _POSITIVE_IOU, _POSITIVE_IOU, config.samples, config.positive_share
         self.regions = RoIHeads(None, None, None, *thresholds, None, 0, 0, 0)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def device(self) -> torch.device:
@@ -123,7 +123,7 @@ class PSNet(nn.Module):
         proposals, _ = self.rpn(encoded.images, {"conv4": encoded.conv4})
         logits, offsets = self._predict(encoded, proposals)
         counts = [len(each) for each in proposals]
-        probabilities = logits.softmax(1).split(counts)
+        probabilities = logits.softmax(1).split_with_sizes(counts)
         decoded = self.regions.box_coder.decode(offsets, proposals).split(counts)
         found = []
         for index, size in enumerate(encoded.images.image_sizes):
@@ -144,16 +144,12 @@ class PSNet(nn.Module):
 
     def view_responses(self, encoded: Encoded, boxes: Sequence[Tensor]) -> Tensor:
         """Equation 6: `(K, V)` for each image's boxes, which are in its own pixels."""
-        return self._responses(encoded, _scaled(encoded, boxes)).float()
+        return self.head.responses(encoded.features, _rois(_scaled(encoded, boxes)))
 
     def _predict(self, encoded: Encoded, boxes: Sequence[Tensor]) -> Predictions:
         given = self.backbone, encoded.features, _rois(boxes), encoded.weights
         predictions: Predictions = self.head(*given)
         return predictions
-
-    def _responses(self, encoded: Encoded, boxes: Sequence[Tensor]) -> Tensor:
-        count = len(self.bins)
-        return ops.view_responses(encoded.features, _rois(boxes), count, POOLED, 1 / STRIDE)
 
     def _views_of(
         self, encoded: Encoded, boxes: Sequence[Tensor], views: ops.Views | None
@@ -169,8 +165,7 @@ class PSNet(nn.Module):
             points = as_views(ops.on_host(views)).repeat(counts, axis=0)
         else:
             return [each.new_full((len(each), 2), torch.nan) for each in boxes]
-        own: Sequence[Tensor] = torch.from_numpy(points).to(boxes[0]).split(counts)
-        return own
+        return torch.from_numpy(points).to(boxes[0]).split_with_sizes(counts)
 
     def _losses(self, encoded: Encoded, given: Sequence[Target]) -> dict[str, Tensor]:
         config = self.config
@@ -189,9 +184,10 @@ class PSNet(nn.Module):
             positive = [each > 0 for each in labels]
             objects = [each[rows] for each, rows in zip(boxes, positive, strict=True)]
             views = [t["views"][m[p]] for t, m, p in zip(targets, matches, positive, strict=True)]
-            given_to_loss = self._responses(encoded, objects), torch.cat(views), self.bins
-            loss = ops.perspective_loss(*given_to_loss, config.sigma, one_hot=config.one_hot)
-            named["loss_view"] = config.view_weight * loss
+            responses = self.head.responses(encoded.features, _rois(objects))
+            named["loss_view"] = ops.perspective_loss(
+                responses, torch.cat(views), self.bins, config.sigma, one_hot=config.one_hot
+            )
         return named
 
 

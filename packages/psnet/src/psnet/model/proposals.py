@@ -6,6 +6,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import box_area
 
+from .conditioning import Centre, Standardize, start_small
 from .config import ModelConfig
 
 RATIOS = (0.5, 1.0, 2.0)
@@ -21,8 +22,11 @@ def inside_ignored(boxes: Tensor, target: dict[str, Tensor]) -> Tensor:
 
 
 class _Head(nn.Module):
-    def __init__(self, channels: int, width: int, anchors: int) -> None:
+    def __init__(self, channels: int, config: ModelConfig) -> None:
         super().__init__()
+        width, anchors = config.rpn_channels, len(config.anchors) * len(RATIOS)
+        self.standardize = Standardize(channels) if config.conditioned else nn.Identity()
+        self.centre = Centre() if config.conditioned else nn.Identity()
         self.conv = nn.Conv2d(channels, width, 3, padding=1)
         self.logits = nn.Conv2d(width, 2 * anchors, 1)
         self.offsets = nn.Conv2d(width, 4 * anchors, 1)
@@ -30,16 +34,10 @@ class _Head(nn.Module):
             start_small(layer, 0.01)
 
     def forward(self, levels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        hidden = self.conv(levels[0]).relu_()
+        hidden = self.centre(self.conv(self.standardize(levels[0])).relu_())
         # The sigmoid of this difference is the softmax of the two logits.
         background, foreground = self.logits(hidden).float().chunk(2, dim=1)
         return [foreground - background], [self.offsets(hidden).float()]
-
-
-def start_small(layer: nn.Conv2d | nn.Linear, deviation: float) -> None:
-    nn.init.normal_(layer.weight, std=deviation)
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
 
 
 class _Anchors(AnchorGenerator):  # type: ignore[misc]
@@ -54,15 +52,15 @@ class Proposer(RegionProposalNetwork):  # type: ignore[misc]
         kept = {"training": config.training_proposals, "testing": config.proposals}
         super().__init__(
             _Anchors((config.anchors,), (RATIOS,)),
-            _Head(channels, config.rpn_channels, len(config.anchors) * len(RATIOS)),
-            fg_iou_thresh=0.7,
+            _Head(channels, config),
+            fg_iou_thresh=config.rpn_positive,
             bg_iou_thresh=0.3,
-            batch_size_per_image=256,
+            batch_size_per_image=config.rpn_samples,
             positive_fraction=0.5,
             # Faster R-CNN's 12,000 for 2,000, and its 6,000 for 300.
             pre_nms_top_n={"training": 6 * kept["training"], "testing": 20 * kept["testing"]},
             post_nms_top_n=kept,
-            nms_thresh=0.7,
+            nms_thresh=config.proposal_nms,
         )
 
     def assign_targets_to_anchors(

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,7 +24,7 @@ def save(model: PSNet, folder: str | os.PathLike[str]) -> None:
     save_config(Path(folder), FORMAT, VERSION, model.config)
 
 
-def load(folder: str | os.PathLike[str], *, device: str | None = None, **settings: object) -> PSNet:
+def load(folder: str | os.PathLike[str], *, device: str | None = None, **settings: Any) -> PSNet:
     """A saved model, ready to detect, from a folder or from `owner/name` on the hub.
 
     `device` is as in torch; without it, a GPU is used if there is one. `settings` may change those
