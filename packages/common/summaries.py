@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from sphgeom import terminal
 
@@ -11,7 +10,7 @@ _ROWS = 20
 _CLASSES = 8
 
 
-def print_counts(done: Sequence[tuple[Path, Counter[str], Path]], result: str) -> None:
+def print_counts(done: Sequence[tuple[object, Counter[str], object]], result: str) -> None:
     """A row for each input, with its objects by class and the file that is its `result`."""
     rows: list[tuple[object, ...]] = [
         (source, _summary(counts), file, counts.total()) for source, counts, file in done[:_ROWS]

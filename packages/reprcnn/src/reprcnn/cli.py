@@ -1,7 +1,6 @@
 """The `reprcnn` command. What is slow to import is imported by the command that needs it."""
 
 import os
-from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
@@ -10,7 +9,8 @@ import typer
 
 from sphgeom import terminal
 
-from ._common.options import DeviceOption
+from ._common.options import DeviceOption, MinScoreOption
+from ._common.summaries import print_counts
 from .defaults import DEFAULT_EVERY, DEFAULT_MIN_SCORE, DEFAULT_MODEL
 from .team import under_torchrun
 from .training_cli import commands
@@ -21,18 +21,11 @@ if TYPE_CHECKING:
 app = terminal.make_app("reprcnn", "Find objects in 360° images.")
 app.add_typer(commands)
 
-# The table stays short however many files there are.
-_ROWS = 20
-_CLASSES = 8
-
 ModelOption: TypeAlias = Annotated[
     str,
     typer.Option(
         "--model", metavar="NAME", help="A folder from `reprcnn train`, or a transformers detector."
     ),
-]
-MinScoreOption: TypeAlias = Annotated[
-    float, typer.Option("--min-score", metavar="S", help="Leave out objects scored below this.")
 ]
 OutOption: TypeAlias = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="The folder for labels.json and the pictures.")
@@ -129,31 +122,18 @@ def demo(
 
 def _report(run: "Run") -> None:
     results = run.done + run.earlier
-    rows: list[tuple[object, ...]] = [
-        (_name(each), _summary(each.counts), each.picture.name, each.counts.total())
-        for each in results[:_ROWS]
-    ]
-    if rest := results[_ROWS:]:
-        counts = sum((each.counts for each in rest), Counter[str]())
-        rows.append((f"and {len(rest):,} more", _summary(counts), "", counts.total()))
-    if rows:
-        terminal.print_table(("Image", "Found", "Picture", "Objects"), rows, text_columns=3)
-        one = len(rows) == 1
+    print_counts([(_name(each), each.counts, each.picture.name) for each in results], "Picture")
+    if results:
+        one = len(results) == 1
         terminal.say(f"Picture: {results[0].picture}" if one else f"Pictures: {run.labels.parent}")
     if run.skipped:
         terminal.say(f"Skipped, as already done: {run.skipped:,}")
     if run.corrected:
         terminal.say(f"Kept, as corrected by hand: {run.corrected:,}")
-    if rows or run.skipped:
+    if results or run.skipped:
         terminal.say(f"Labels: {run.labels}")
 
 
 def _name(result: "Finished") -> str:
     frames = f" ({result.frames:,} frame{'s' * (result.frames != 1)})" if result.frames else ""
     return f"{result.source}{frames}"
-
-
-def _summary(counts: Counter[str]) -> str:
-    """`3 person, 1 car`."""
-    commonest = [f"{count} {name}" for name, count in counts.most_common(_CLASSES)]
-    return ", ".join(commonest + ["..."] * (len(counts) > _CLASSES)) or "nothing"
