@@ -1,6 +1,7 @@
 """The tasks behind `./run`. They share `.venv`, because torch is too large to install twice."""
 
 import hashlib
+import shutil
 import sys
 from pathlib import Path
 
@@ -60,6 +61,17 @@ def train_psnet(session: nox.Session) -> None:
     install(session)
     session.chdir(session.invoked_from)
     session.run("psnet", "train", *(session.posargs or ["--help"]))
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Make each package's sdist and wheel in dist/, and check them."""
+    install(session, "build")
+    shutil.rmtree(ROOT / "dist", ignore_errors=True)
+    for project in sorted(ROOT.glob("packages/*/pyproject.toml")):
+        # The wheel is built from the sdist, which shows that the sdist is whole.
+        session.run("python", "-m", "build", "--outdir=dist", project.parent, silent=True)
+    session.run("twine", "check", "--strict", *sorted(ROOT.glob("dist/*")))
 
 
 @nox.session
