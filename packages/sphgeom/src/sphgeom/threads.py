@@ -1,11 +1,12 @@
 """Spreading large calls over a pool of threads that obeys a limit and survives a fork."""
 
 import functools
+import math
 import multiprocessing
 import operator
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,6 +14,8 @@ from contextvars import ContextVar
 # Waking a thread costs tens of microseconds, so a chunk should take several times that.
 _CHUNK_NANOSECONDS = 150_000
 _CHUNKS_PER_THREAD = 8
+# Of files being worked on: four 8K panoramas, or about 2 GB of memory. A larger one is done alone.
+PIXELS_AT_ONCE = 1 << 27
 
 _limit: int | None = None
 _local_limit: ContextVar[int | None] = ContextVar("sphgeom_threads", default=None)
@@ -54,6 +57,12 @@ def get_num_threads() -> int:
     if multiprocessing.parent_process() is not None:
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def pool_for_images(sizes: Iterable[tuple[int, ...] | None]) -> ThreadPoolExecutor:
+    """As many threads as may each hold the largest of these images."""
+    room = PIXELS_AT_ONCE // max((math.prod(size) for size in sizes if size), default=1)
+    return ThreadPoolExecutor(max(1, min(get_num_threads(), room)))
 
 
 @functools.lru_cache(maxsize=1)

@@ -12,13 +12,11 @@ import sphgeom
 
 from ..batch import Batch
 from ..terminal import print_json, say
+from ..threads import PIXELS_AT_ONCE
 
 # One record per file written, with the file as its "output".
 Records: TypeAlias = list[dict[str, Any]]
 Job: TypeAlias = Callable[[], Records]
-
-# Four 8K panoramas, or about 2 GB of memory. A larger file is done alone.
-_PIXELS_AT_ONCE = 1 << 27
 
 
 def _pixels(source: Path) -> int:
@@ -38,7 +36,7 @@ class _Ahead:
     def next_result(self, _: Path) -> Records:
         while self.waiting and len(self.started) < self.threads:
             pixels = _pixels(self.waiting[0])
-            if self.started and pixels + sum(n for _, n in self.started) > _PIXELS_AT_ONCE:
+            if self.started and pixels + sum(n for _, n in self.started) > PIXELS_AT_ONCE:
                 break
             try:
                 future = self.pool.submit(self.plan(self.waiting.popleft()))

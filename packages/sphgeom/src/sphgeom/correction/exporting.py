@@ -6,7 +6,6 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
@@ -26,7 +25,7 @@ from ..panorama import Panorama
 from ..render import extract_views
 from ..rgb import to_rgb8
 from ..terminal import describe_error
-from ..threads import get_num_threads
+from ..threads import pool_for_images
 from ..video import is_video, read_labeled
 from ..writing import write_image
 from .flattening import Cover, flatten, views_over
@@ -34,7 +33,6 @@ from .record import COCO_FILE, ExportRecord, View, write_record
 
 # Tools round to whole pixels, so a smaller view would hide small corrections.
 _LEAST_DEFAULT_VIEW = 640
-_PIXELS_AT_ONCE = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -124,9 +122,8 @@ class _Cutter:
         by_file: dict[Path, list[int]] = {}
         for place, image in enumerate(self.labels.images):
             by_file.setdefault(image.path, []).append(place)
-        sizes = (image.size or size_on_disk(image.path) or (1,) for image in self.labels.images)
-        threads = min(get_num_threads(), _PIXELS_AT_ONCE // max(map(math.prod, sizes)))
-        with ThreadPoolExecutor(max(1, threads)) as pool:
+        sizes = (image.size or size_on_disk(image.path) for image in self.labels.images)
+        with pool_for_images(sizes) as pool:
             try:
                 return [view for views in pool.map(self._file, by_file.values()) for view in views]
             finally:

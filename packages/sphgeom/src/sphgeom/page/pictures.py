@@ -3,9 +3,7 @@
 import base64
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 from threading import Event
 
@@ -19,14 +17,12 @@ from ..labels.model import LabeledImage
 from ..panorama import Panorama
 from ..rgb import to_rgb8
 from ..terminal import describe_error
-from ..threads import get_num_threads
+from ..threads import pool_for_images
 from ..video import read_labeled
 from .scripts import Scripts, as_json, script_name
 
 _QUALITY = 85
 _STRIP_ROWS = 256
-# Four 8K panoramas. Where a file is larger, they are done one by one.
-_PIXELS_AT_ONCE = 1 << 27
 
 
 @dataclass
@@ -71,9 +67,8 @@ def make_pictures(
                 scripts.write(script, *parts)
             progress(1)
 
-    sizes = (size_on_disk(path) or group[0][0].image.size or () for path, group in by_file.items())
-    room = _PIXELS_AT_ONCE // max(map(prod, sizes), default=1)
-    with ThreadPoolExecutor(max(1, min(get_num_threads(), room))) as pool:
+    sizes = (size_on_disk(path) or group[0][0].image.size for path, group in by_file.items())
+    with pool_for_images(sizes) as pool:
         try:
             list(pool.map(write, by_file.values()))
         finally:
