@@ -19,7 +19,7 @@ from ..model.network import PSNet
 from .merging import Seen, merged
 from .raster import open_raster
 
-# MVOI's tile. At 0.5 m, a building under about 60 m long is whole in some window.
+# MVOI's tile. At 0.5 m, a building under about 50 m long is whole in some window.
 WINDOW, OVERLAP = 900, 128
 
 
