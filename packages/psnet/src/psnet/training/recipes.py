@@ -107,8 +107,9 @@ TINY = Recipe(
         samples=16,
         proposals=20,
     ),
+    # At the full rate, the view's loss wipes the classes out of a backbone this small.
     training=replace(
-        SMALL.training, steps=250, learning_rate=2e-3, relative_rate=0, frozen_stride=0
+        SMALL.training, steps=250, learning_rate=2e-3, relative_rate=3, frozen_stride=4
     ),
     pretrained=False,
 )
