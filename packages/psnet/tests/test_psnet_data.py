@@ -1,5 +1,8 @@
 import json
 import shutil
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +10,15 @@ import pytest
 import rasterio.features
 import rasterio.warp
 import scipy.io
+from PIL import Image
 
 import psnet
 import sphgeom
 from psnet._common.checks import DataSetError
 from psnet.collects import BANDS, COLLECTS
 from psnet.data.mvoi import split_of
+from psnet.data.simulation import _real_shapes, _rendered, _Solid
+from psnet.maps.raster import is_geotiff
 from psnet.training.augmentation import Augmentation, Scene
 from psnet.training.runs import completed
 from psnet_support import CORNER, UTM, edit_json, scene, write_coco, write_tiff
@@ -57,10 +63,15 @@ HOUSE = polygon((10, 20), (30, 20), (20, 50))
 def test_mvoi(tmp_path, later):
     bowtie = polygon((40, 0), (60, 20), (60, 0), (40, 20))
     cut, offcut = polygon((54, 40), (74, 60), (54, 60)), polygon((62, 30), (70, 30), (62, 33))
-    useless = [None, polygon((1, 1), (2, 2), (3, 3)), {"type": "Polygon", "coordinates": []}]
+    useless = [
+        polygon((1, 1), (1e308, 2), (3, 9)),
+        None,
+        polygon((1, 1), (2, 2), (3, 3)),
+        {"type": "Polygon", "coordinates": []},
+    ]
     write_mvoi(tmp_path, [HOUSE, bowtie, cut, offcut, *useless], later)
     write_mvoi(tmp_path, [], later, tile="1_1")
-    with pytest.warns(sphgeom.LabelWarning, match="3 of its footprints"):
+    with pytest.warns(sphgeom.LabelWarning, match="4 of its footprints"):
         data = psnet.read_data(tmp_path, "all")
     assert [each.view for each in data.examples] == [(0, -10.5)] * 2 + [(0, 10.6)] * 2
     config = completed(TINY, data)[0].model
@@ -83,6 +94,36 @@ def test_footprints_in_any_crs(tmp_path, crs):
     np.testing.assert_allclose(boxes, [[10, 20, 30, 50]], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "respelt",
+    [
+        lambda ring: ring[:-1],
+        lambda ring: [[*point, 0.0] for point in ring],
+        lambda ring: [[*map(str, point)] for point in ring],
+    ],
+    ids=["unclosed", "with heights", "as text"],
+)
+def test_footprints_as_other_programs_write_them(tmp_path, respelt):
+    house = HOUSE | {"coordinates": [respelt(HOUSE["coordinates"][0])]}
+    door = {"type": "Point", "coordinates": CORNER}
+    file = write_mvoi(
+        tmp_path, [house, {"type": "GeometryCollection", "geometries": [house, door]}]
+    )
+    assert psnet.read_data(tmp_path, "all").examples[0].boxes.tolist() == [[10, 20, 30, 50]] * 2
+    assert len(_real_shapes(file)) == 2
+
+
+def test_threads_that_open_tiffs_leave_warnings_on(tmp_path, monkeypatch):
+    path, opened = write_tiff(tmp_path / "a.tif", np.ones((1, 2, 2), np.uint8)), rasterio.open
+    monkeypatch.setattr(rasterio, "open", lambda *a, **k: time.sleep(0.02) or opened(*a, **k))
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(is_geotiff, path)
+        time.sleep(0.01)
+        assert threads.submit(is_geotiff, path).result() == first.result()
+    assert warnings.filters == before
+
+
 def test_mvoi_is_split_by_tile(tmp_path):
     for tile in range(12):
         write_mvoi(tmp_path, [HOUSE], tile=f"7_{tile}")
@@ -103,7 +144,7 @@ def test_mvois_problems_are_listed_together(tmp_path):
     write_mvoi(tmp_path, [], tile="1_1").unlink()
     write_mvoi(tmp_path, [], tile="1_2").write_text("{")
     write_mvoi(tmp_path, [HOUSE], tile="1_3", crs="EPSG:32617")
-    write_mvoi(tmp_path, [HOUSE], tile="1_4", crs="/etc/some.wkt")
+    write_mvoi(tmp_path, [HOUSE], tile="1_4", crs="some/folder:1")
     folder = tmp_path / f"Atlanta_nadir10_catid_{SOUTH}"
     shutil.copytree(folder, tmp_path / "nadir7_catid_ABC")
     for name, count, crs in (("two", 2, UTM), ("grey", 1, UTM), ("lost", 4, None)):
@@ -115,9 +156,9 @@ def test_mvois_problems_are_listed_together(tmp_path):
     for expected in (
         "catid_ABC: ABC is not the catalog id",
         "1_1.tif: has no *_1_1.geojson",
-        "b_1_2.geojson: Expecting",
+        "b_1_2.geojson: is not valid JSON",
         "b_1_3.geojson: none of its footprints lies on its tile",
-        "b_1_4.geojson: ",
+        "b_1_4.geojson: its crs must be a code",
         f"two_{TILE}.tif: has 2 bands",
         f"grey_{TILE}.tif: has 1 band, but the model is for colour",
         f"lost_{TILE}.tif: has no CRS",
@@ -167,10 +208,6 @@ def test_simulated_roofs_lean_away_from_the_satellite(tmp_path):
     )
     again = psnet.read_data(psnet.simulate(tmp_path / "b", tiles=1, size=128, seed=1), "all")
     assert completed(TINY, data)[1] == completed(TINY, again)[1]
-
-    from PIL import Image
-
-    from psnet.data.simulation import _rendered, _Solid
 
     square = np.array([[54.0, 54], [74, 54], [74, 74], [54, 74]])
     for collect in COLLECTS.values():
@@ -259,6 +296,8 @@ def voc(tmp_path):
         "image_id,object_index,azimuth,elevation\na,1,350,359\nb,1,,\n",
         "\ufeff Elevation ,AZIMUTH,Image_ID,object_index,class\r\n\r\n"
         '-1," 350.0",a.jpg,1.0,Car\r\n,,,,\r\n',
+        "image_id;object_index;azimuth;elevation\nJPEGImages\\a.JPG;1;350;-1\n",
+        "\nimage_id\tobject_index\tazimuth\televation\na\t1\t350\t-1\n",
     ],
 )
 def test_voc_with_a_table(voc, text):
@@ -280,6 +319,7 @@ def test_a_tables_problems(voc):
         "b,3,0,0,",
         "c,0,0,0,car",
         "z,0,0,0,",
+        "a,2,90,,",
     )
     (voc / "views.csv").write_text(
         "\n".join(["image_id,object_index,azimuth,elevation,class", *rows])
@@ -289,11 +329,12 @@ def test_a_tables_problems(voc):
         "3: object 1 of a",
         "4: the view has the elevation 100",
         "5: azimuth must be",
+        "9: the view needs both",
         "6: b has 3",
         "7: that object of c is a person",
         "z.xml",
     )
-    assert [part in line for part, line in zip(expected, problems, strict=True)] == [True] * 6
+    assert [part in line for part, line in zip(expected, problems, strict=True)] == [True] * 7
 
 
 def test_the_real_viewpoints(real_data):
@@ -346,6 +387,36 @@ def test_cocos_problems_are_listed_together(tmp_path):
         "3.png",
     ):
         assert expected in text
+
+
+def test_cocos_names_and_version(tmp_path):
+    def respell(document):
+        document["info"] = {"psnet": 1.0}
+        document["categories"][0]["name"] = " cafe\u0301"
+        document["categories"] += [{"id": 3, "name": ""}, {"id": 4, "name": "red\0"}]
+
+    edit_json(labels := write_coco(tmp_path, [0]), respell)
+    data = psnet.read_data(labels)
+    assert data.classes[0] == "caf\u00e9"
+    assert ["needs a name" in each for each in data.problems] == [True] * 2
+    edit_json(labels, lambda document: document.update(info={"psnet": 2}))
+    with pytest.raises(ValueError, match="its format is 2"):
+        psnet.read_data(labels)
+
+
+def test_a_maps_size_is_checked(tmp_path):
+    def to_maps(document):
+        document["images"][0]["file_name"] = "same.tif"
+        document["images"][1]["file_name"] = "half.tif"
+        document["images"][2] |= {"height": 96, "width": 5000}
+
+    edit_json(labels := write_coco(tmp_path, range(3)), to_maps)
+    write_tiff(tmp_path / "same.tif", np.ones((3, 96, 128), np.uint8))
+    write_tiff(tmp_path / "half.tif", np.ones((3, 48, 64), np.uint8))
+    sphgeom.write_image(np.zeros((96, 5000), np.uint8), tmp_path / "2.png")
+    half, long = problems_of(psnet.read_data(labels))
+    assert "half.tif: is 64×48, but was labelled at 128×96" in half
+    assert "2.png: is 5,000×96, and a model of maps takes 4,096" in long
 
 
 def lit_scene(view=(0, 20)):

@@ -10,8 +10,10 @@ import shapely
 from rasterio import Affine
 
 import psnet
+import sphgeom
+from psnet import explanation
 from psnet.detection import Detections
-from psnet.maps import windows
+from psnet.maps import geojson, windows
 from psnet.maps.raster import open_raster
 from psnet_support import CORNER, NORTH_UP, UTM, tiny_model, write_tiff
 
@@ -193,3 +195,41 @@ def test_tags_name_the_colours(model, tmp_path):
     for options, colour in (({}, [0, 128, 255]), ({"photometric": "RGB"}, [255, 128, 0])):
         with open_raster(write_tiff(tmp_path / "a.tif", bands, **options), model.config) as raster:
             assert raster.read((0, 0, 1, 1))[0].ravel().tolist() == colour
+
+
+def test_a_large_window_gets_proposals_in_proportion(model, tmp_path):
+    """Twenty are for 96×128 pixels, and a crowded window must not be cut off at so few."""
+    path = write_tiff(tmp_path / "a.tif", painted([], (288, 384)))
+    assert 20 < len(psnet.detect_geotiff(model, path, view=(0, 10), min_score=0)) <= 180
+    counts = [model.config.proposals_for(*size) for size in ((64, 64), (288, 384), (900, 900))]
+    assert counts == [20, 180, 1000]
+    assert tiny_model().config.proposals_for(3000, 4000) == model.rpn.post_nms_top_n() == 20
+
+
+def test_a_model_of_maps_on_pictures(model, tmp_path):
+    for name, width in (("small", 64), ("wide", 5000)):
+        sphgeom.write_image(np.zeros((64, width), np.uint8), tmp_path / f"{name}.png")
+    (done,), (failed,) = psnet.detect_files(model, [tmp_path], tmp_path / "out", view=(0, -25))
+    assert psnet.read_data(done.labels).views.tolist() == [[0, -25]]
+    assert "takes 4,096 pixels a side" in failed["error"]
+
+
+def test_geojson_is_written_in_parts(model, seen, tmp_path, monkeypatch):
+    path = write_tiff(tmp_path / "a.tif", painted([(x, 9, x + 9, 20) for x in range(0, 100, 20)]))
+    found = psnet.detect_geotiff(model, path, view=(0, 10))
+    psnet.write_geojson(found, tmp_path / "whole.geojson")
+    monkeypatch.setattr(geojson, "_AT_ONCE", 2)
+    psnet.write_geojson(found, tmp_path / "parts.geojson")
+    assert (text := (tmp_path / "parts.geojson").read_text()).count('"Feature"') == 5
+    assert json.loads(text) == json.loads((tmp_path / "whole.geojson").read_text())
+
+
+def test_explain_takes_bands_and_shows_all_of_a_large_box(tmp_path, monkeypatch):
+    path = write_tiff(tmp_path / "a.tif", painted([])[:1].astype(np.float32))
+    shown, draw = [], explanation._figure
+    monkeypatch.setattr(explanation, "_figure", lambda *given: shown.extend(given) or draw(*given))
+    few = tiny_model(bins=[[0, 10]], mode="given", ground_size=0.5)
+    options = {"view": (0, 10), "box": (100, 100, 420, 150), "bands": (1, 1, 1), "white": 1500}
+    psnet.explain(few, path, tmp_path / "a.png", **options)
+    pixels, _, _, region, *_ = shown
+    assert (pixels.max(), (region[2:] - region[:2]).tolist()) == (51, [320, 50])

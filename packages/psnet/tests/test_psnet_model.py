@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import psnet
 from psnet import PSNet, ViewBins
+from psnet.folders import _drawn
 from psnet.model.backbone import Backbone
 from psnet.model.network import _rois
 from psnet_support import edit_json, tiny_model
@@ -127,6 +128,20 @@ def test_half_precision_keeps_boxes_in_single(images):
         assert model(images)[0]["boxes"].dtype == torch.float32
         losses = model.train()(images, [TARGET] * 2)
     assert all(each.dtype == torch.float32 and each.isfinite() for each in losses.values())
+
+
+def test_half_precision_does_not_round_the_views_logits():
+    features = torch.rand(1, 2 * 50, 4, 4, generator=torch.Generator().manual_seed(0)).bfloat16()
+    roi = torch.tensor([[0.0, 0, 0, 4, 4]])
+    half, single = (psnet.ops.view_responses(x, roi, 2, 7) for x in (features, features.float()))
+    torch.testing.assert_close(half, single)
+
+
+def test_labels_grow_with_the_picture():
+    box, views = np.array([[0.0, 0, 2900, 290]]), np.zeros((1, 2))
+    found = psnet.Detections(box, np.ones(1), np.array(["car"]), views)
+    drawn = _drawn(np.zeros((300, 3000, 3), np.uint8), found, with_views=True)
+    assert drawn[10:280, 10:2800].any(axis=(1, 2)).sum() > 30
 
 
 def test_bytes_and_floats_are_the_same_image(images):

@@ -27,6 +27,14 @@ OffNadirOption: TypeAlias = Annotated[
     float | None,
     Option("--off-nadir", metavar="DEG", help="As --view 0 DEG. Negative facing south."),
 ]
+BandsOption: TypeAlias = Annotated[
+    tuple[int, int, int] | None,
+    Option("--bands", metavar="R G B", help="A GeoTIFF's red, green and blue bands, from 1."),
+]
+WhiteOption: TypeAlias = Annotated[
+    float | None,
+    Option("--white", metavar="VALUE", help="A GeoTIFF's white. [default: the model's, or 255]"),
+]
 
 
 @app.command()
@@ -40,14 +48,8 @@ def detect(
     off_nadir: OffNadirOption = None,
     min_score: MinScoreOption = DEFAULT_MIN_SCORE,
     out: Annotated[Path, Option(metavar="DIR", help="For the results.")] = Path("detections"),
-    bands: Annotated[
-        tuple[int, int, int] | None,
-        Option(metavar="R G B", help="A GeoTIFF's red, green and blue bands, from 1."),
-    ] = None,
-    white: Annotated[
-        float | None,
-        Option(metavar="VALUE", help="A GeoTIFF's value for white. [default: the model's, or 255]"),
-    ] = None,
+    bands: BandsOption = None,
+    white: WhiteOption = None,
     device: DeviceOption = None,
 ) -> None:
     """Find the objects in photographs, or in GeoTIFFs of any size.
@@ -86,6 +88,8 @@ def explain(
         Path | None,
         Option(metavar="FILE", help="A PNG file. [default: a new IMAGE-views.png here]"),
     ] = None,
+    bands: BandsOption = None,
+    white: WhiteOption = None,
     device: DeviceOption = None,
 ) -> None:
     """Draw how strongly each view's features respond.
@@ -100,7 +104,8 @@ def explain(
     from . import explanation
     from .model.saved import load
 
-    explanation.explain(load(model, device=device), image, picture, view=seen_from, box=box)
+    network = load(model, device=device)
+    explanation.explain(network, image, picture, view=seen_from, box=box, bands=bands, white=white)
     terminal.say(f"Picture: {picture}")
 
 

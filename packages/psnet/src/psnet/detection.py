@@ -16,6 +16,8 @@ from ._common.precision import autocast, fast_dtype
 from .defaults import DEFAULT_MIN_SCORE
 from .model.network import Encoded, PSNet
 
+_LONGEST_TILE = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -57,13 +59,26 @@ def read_picture(image: str | os.PathLike[str] | ArrayLike) -> Pixels:
     return sphgeom.to_rgb8(sphgeom.read_image(image) if named else image)  # type: ignore[arg-type]
 
 
-def look(model: PSNet, pixels: Pixels, view: ArrayLike | None) -> tuple[Encoded, Detections]:
+def check_tile(size: Sequence[int], name: object = "the image") -> None:
+    """A model of maps does not shrink a picture, and its memory grows with the pixels."""
+    if max(size) > _LONGEST_TILE:
+        raise ValueError(
+            f"{name}: is {size[1]:,}×{size[0]:,}, and a model of maps takes {_LONGEST_TILE:,} "
+            "pixels a side at once: cut it in tiles or, to detect, make it a GeoTIFF"
+        )
+
+
+def look(
+    model: PSNet, pixels: Pixels, view: ArrayLike | None, proposals: int | None = None
+) -> tuple[Encoded, Detections]:
     """The features of an RGB picture, and all its objects, in the device's fastest precision."""
     if model.training:
         raise ValueError("the model is in training mode: call its eval() first")
+    if model.config.ground_size:
+        check_tile(pixels.shape[:2])
     with torch.no_grad(), autocast(model.device, fast_dtype(model.device)):
         encoded = model.encode([as_tensor(pixels)], view)
-        found = Detections.of(model.find(encoded, view)[0], model.config.classes)
+        found = Detections.of(model.find(encoded, view, proposals)[0], model.config.classes)
     return encoded._replace(features=encoded.features.float()), found
 
 
@@ -81,5 +96,6 @@ def detect(
 ) -> Detections:
     """The objects in a photograph, from its file or its `(H, W[, C])` array, in its pixels."""
     check_min_score(min_score)
-    _, found = look(model, read_picture(image), view)
+    pixels = read_picture(image)
+    _, found = look(model, pixels, view, model.config.proposals_for(*pixels.shape[:2]))
     return found[found.scores >= min_score]

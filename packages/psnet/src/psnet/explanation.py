@@ -17,11 +17,12 @@ from . import ops
 from ._common.arrays import Floats, Pixels
 from .detection import look, read_picture
 from .maps.raster import is_map_for, open_raster
+from .maps.windows import WINDOW
 from .model.backbone import STRIDE
 from .model.network import CELL_OFFSET, PSNet
 
 _COLUMNS, _PANEL_INCHES, _MOST_PANELS = 8, 2.0, 128
-# Of a GeoTIFF, this much is shown, or a building would be a dot.
+# Of a GeoTIFF, only this much is shown round a small box, or a building would be a dot.
 _MAP_SIDE = 256
 
 
@@ -32,12 +33,15 @@ def explain(
     *,
     view: ArrayLike | None = None,
     box: Sequence[float] | None = None,
+    bands: Sequence[int] | None = None,
+    white: float | None = None,
 ) -> Floats:
     """Draws every block's mean response over the image, to the PNG file `out`.
 
     Each panel is titled with its view's share for one object: `box`, `(x0, y0, x1, y1)` in the
     file's pixels, or else the best detection. The shares, `(V,)`, are returned: equation 7 in the
-    learned mode, and each block's part of the vote in the given mode.
+    learned mode, and each block's part of the vote in the given mode. `bands` and `white` are as
+    for `detect_geotiff`.
     """
     if model.config.mode == "baseline":
         raise ValueError("the baseline has no view maps: explain a PSNet")
@@ -49,7 +53,7 @@ def explain(
         raise ValueError(f"{out}: must end in .png")
     refuse_to_overwrite(out, [image])
     model.check_views(view)
-    pixels, region = _surroundings(model, image, box)
+    pixels, region = _surroundings(model, image, box, bands, white)
     encoded, found = look(model, pixels, view)
     title = "the given box"
     if region is None and len(found):
@@ -77,18 +81,23 @@ def explain(
 
 
 def _surroundings(
-    model: PSNet, image: str | os.PathLike[str], box: Sequence[float] | None
+    model: PSNet,
+    image: str | os.PathLike[str],
+    box: Sequence[float] | None,
+    bands: Sequence[int] | None,
+    white: float | None,
 ) -> tuple[Pixels, Floats | None]:
     """The pixels to show, and the box in them."""
     region = None if box is None else np.array(box, float)
     if region is not None and not (region.shape == (4,) and np.isfinite(region).all()):
         raise ValueError(f"box must be (x0, y0, x1, y1), not {box}")
     if is_map_for(model.config, image):
-        with open_raster(image, model.config) as raster:
+        with open_raster(image, model.config, bands, white) as raster:
             size = np.array(raster.size[::-1])
             region = None if region is None else raster.from_file(region[None])[0]
             centre = size / 2 if region is None else (region[:2] + region[2:]) / 2
-            side = np.minimum(size, _MAP_SIDE)
+            needed = 0 if region is None else 1.25 * (region[2:] - region[:2]).max()
+            side = np.minimum(size, int(np.clip(needed, _MAP_SIDE, WINDOW)))
             corner = np.clip(centre - side / 2, 0, size - side).astype(int)
             pixels, _ = raster.read([*corner, *(corner + side)])
             region = None if region is None else region - np.tile(corner, 2)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 from torch import from_numpy
 from torchvision.utils import draw_bounding_boxes
@@ -60,6 +61,8 @@ def detect_files(
     if batch.out_is_file:
         raise ValueError(f"{out}: must be a folder")
 
+    mode = model.config.mode
+
     def work(source: Path) -> Done:
         found: Detections
         if is_map_for(model.config, source):
@@ -71,18 +74,22 @@ def detect_files(
             pixels = read_picture(source)
             found = detect(model, pixels, view=view, min_score=min_score)
             labels, picture = batch.outputs(source, [".json", ".jpg"], suffix="")
-            write_coco(found, model.config.classes, source, (len(pixels), pixels.shape[1]), labels)
-            sphgeom.write_image(_drawn(pixels, found, model.config.mode == "learned"), picture)
+            size, given = (len(pixels), pixels.shape[1]), view if mode == "given" else None
+            write_coco(found, model.config.classes, source, size, given, labels)
+            sphgeom.write_image(_drawn(pixels, found, mode == "learned"), picture)
         return Done(source, labels, Counter(found.names.tolist()))
 
     return DetectionRun([done for _, done in batch.run(work)], batch.errors)
 
 
 def _drawn(pixels: Pixels, found: Detections, with_views: bool) -> Pixels:
+    from matplotlib import get_data_path
+
     if not len(found):
         return pixels
+    found = found[np.argsort(found.scores)]  # the best on top
     labels = [
-        f"{name} {score:.2f}" + with_views * f" az {azimuth:.0f} el {elevation:.0f}"
+        f"{name} {score:.2f}" + with_views * f" az {azimuth.round() % 360:.0f} el {elevation:.0f}"
         for name, score, (azimuth, elevation) in zip(
             found.names, found.scores, found.views, strict=True
         )
@@ -95,6 +102,9 @@ def _drawn(pixels: Pixels, found: Detections, with_views: bool) -> Pixels:
         labels,
         colours,
         width=width,
+        # Only a named font can grow with the picture.
+        font=str(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf")),
+        font_size=max(10, max(pixels.shape) // 60),
         label_colors="black",
         fill_labels=True,
     )

@@ -87,8 +87,9 @@ def perspective_loss(
 
 
 def response_maps(features: Tensor, num_views: int) -> Tensor:
-    """`(N, V, H, W)`: each block's mean over its channels."""
-    return _blocks(features, num_views).mean(2)
+    """`(N, V, H, W)`: each block's mean over its channels. Half precision would blur a logit."""
+    exact = torch.promote_types(features.dtype, torch.float32)
+    return _blocks(features, num_views).mean(2, dtype=exact)
 
 
 def pool(features: Tensor, rois: Tensor, output_size: OutputSize, spatial_scale: float) -> Tensor:

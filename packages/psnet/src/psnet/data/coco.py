@@ -4,33 +4,36 @@ import json
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._common.arrays import Size
 from .._common.saved_format import write_json
 from .._common.settings import checked
+from ..bins import as_views
 from ..detection import Detections
 from .dataset import UNKNOWN, DataSet, Example, Labeled, checked_view
 
 FORMAT_VERSION = 1
+_Side: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class _Viewed(msgspec.Struct, kw_only=True):
     view: tuple[float | None, float | None] | None = None
 
     def checked_view(self) -> tuple[float, float]:
-        azimuth, elevation = self.view or (None, None)
-        return UNKNOWN if azimuth is None or elevation is None else checked_view(azimuth, elevation)
+        return checked_view(*(np.nan if each is None else each for each in self.view or UNKNOWN))
 
 
 class _Image(_Viewed):
     id: int | str
     file_name: str
-    width: int | None = None
-    height: int | None = None
+    width: _Side | None = None
+    height: _Side | None = None
 
 
 class _Annotation(_Viewed):
@@ -61,13 +64,18 @@ def read_coco(path: Path) -> DataSet:
         raise ValueError(f"{path}: is not valid JSON: {error}") from None
     document = checked(plain, _Coco, str(path))
     version = document.info.get("psnet", 1) if isinstance(document.info, dict) else 1
-    if str(version) != str(FORMAT_VERSION):
+    if checked(version, int, f"{path}: info.psnet") != FORMAT_VERSION:
         raise ValueError(f"{path}: its format is {version}, and this psnet reads {FORMAT_VERSION}")
-    names = {str(each.id): each.name.strip() for each in document.categories}
+    names = {str(each.id): normalize("NFC", each.name.strip()) for each in document.categories}
     problems = [
         f"{path}: {count} categories have the id {key}"
         for key, count in Counter(str(each.id) for each in document.categories).items()
         if count > 1
+    ]
+    problems += [
+        f"{path}: the category {key} needs a name with no control characters, not {name!r}"
+        for key, name in names.items()
+        if min(name, default="") < " "
     ]
     images: dict[str, tuple[_Image, tuple[float, float], list[Labeled]]] = {}
     for row, record in enumerate(document.images):
@@ -108,9 +116,14 @@ def read_coco(path: Path) -> DataSet:
 
 
 def write_coco(
-    found: Detections, classes: tuple[str, ...], image: Path, size: Size, path: Path
+    found: Detections,
+    classes: tuple[str, ...],
+    image: Path,
+    size: Size,
+    given: ArrayLike | None,
+    path: Path,
 ) -> None:
-    """One photograph's detections, as a file that `read_coco` takes."""
+    """One photograph's detections, with its `given` view, as a file that `read_coco` takes."""
     ids = {name: number for number, name in enumerate(classes, 1)}
     annotations = []
     for row, (box, view) in enumerate(zip(found.boxes, found.views, strict=True)):
@@ -125,9 +138,10 @@ def write_coco(
             record | ({} if np.isnan(view).any() else {"view": view.round(1).tolist()})
         )
     name = Path(os.path.relpath(image.resolve(), path.resolve().parent)).as_posix()
+    viewed = {} if given is None else {"view": as_views(given)[0].tolist()}
     document = {
         "info": {"psnet": FORMAT_VERSION},
-        "images": [{"id": 1, "file_name": name, "height": size[0], "width": size[1]}],
+        "images": [{"id": 1, "file_name": name, "height": size[0], "width": size[1], **viewed}],
         "categories": [{"id": number, "name": name} for name, number in ids.items()],
         "annotations": annotations,
     }

@@ -16,6 +16,7 @@ from .._common.ownership import digest
 from .._common.photographs import Photograph
 from ..bins import ViewBins, as_views
 from ..boxes import area
+from ..detection import check_tile
 from ..maps.raster import (
     check_placed,
     colour_bands,
@@ -28,7 +29,6 @@ from ..maps.raster import (
 from ..model.config import ModelConfig
 
 UNKNOWN = (np.nan, np.nan)
-_LONGEST_TILE = 4096
 
 
 class Labeled(NamedTuple):
@@ -63,17 +63,19 @@ class Example:
         """The RGB that a model of these settings sees, and the objects' boxes in it."""
         if is_map_for(config, self.path):
             with open_raster(self.path, config) as raster:
-                if max(raster.size) > _LONGEST_TILE:
+                check_tile(raster.size, self.path)
+                if self.size and self.size != (stored := raster.file_size):
                     raise ValueError(
-                        f"{self.path}: is over {_LONGEST_TILE} pixels; cut it in tiles"
+                        f"{self.path}: is {stored[1]}×{stored[0]}, "
+                        f"but was labelled at {self.size[1]}×{self.size[0]}"
                     )
-                pixels, boxes = (
-                    raster.read((0, 0, *raster.size[::-1]))[0],
-                    raster.from_file(self.boxes),
-                )
+                pixels = raster.read((0, 0, *raster.size[::-1]))[0]
+                boxes = raster.from_file(self.boxes)
         else:
             size = self.size or sphgeom.read_image_size(self.path)
             pixels, scale = Photograph(self.path, size, ()).pixels()
+            if config.ground_size:
+                check_tile(pixels.shape[:2], self.path)
             boxes = scale * self.boxes
         return pixels, boxes.clip(0, pixels.shape[1::-1] * 2)
 
@@ -175,6 +177,8 @@ class DataSet:
 def checked_view(azimuth: float, elevation: float) -> tuple[float, float]:
     """A file's view. An elevation may be modulo 360, as PASCAL3D+'s are: 359 is -1."""
     view = as_views([azimuth, elevation - 360 * (270 <= elevation <= 360)], "the view")[0].tolist()
+    if np.isnan(view).sum() == 1:
+        raise ValueError("the view needs both its azimuth and its elevation, or neither")
     return UNKNOWN if np.isnan(view).any() else (view[0], view[1])
 
 

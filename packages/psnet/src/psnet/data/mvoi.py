@@ -93,6 +93,6 @@ def read_mvoi(root: Path, split: str) -> DataSet:
     examples, unread = try_each(example, tiles, "Reading tiles")
     for file, count in sorted(skipped.items()):
         if count:
-            message = f"{file}: {count:,} of its footprints have no area, and are left out"
+            message = f"{file}: {count:,} of its footprints enclose no area, and are left out"
             warnings.warn(message, sphgeom.LabelWarning, stacklevel=2)
     return DataSet(root, "MVOI", (BUILDING,), examples, [*problems, *dict.fromkeys(unread)])

@@ -1,6 +1,10 @@
 """PASCAL3D+'s own layout, with its MATLAB files."""
 
+import struct
+import zlib
 from collections import defaultdict
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,8 @@ from .dataset import UNKNOWN, DataSet, Example, Labeled, checked_view
 _SUFFIXES = {"pascal": ".jpg", "imagenet": ".JPEG"}
 _VOC_LISTS = "PASCAL/VOCdevkit/VOC2012/ImageSets/Main"
 _SPLITS = ("train", "val", "pascal-train", "pascal-val", "all")
+# Of a MATLAB 5 file: its header's length, and the tag of a compressed variable.
+_HEADER, _COMPRESSED, _MOST_BYTES = 128, 15, 64 * 2**20
 
 
 def class_folders(root: Path) -> list[Path]:
@@ -66,8 +72,8 @@ def _read_objects(file: Path, classes: list[str]) -> list[Labeled]:
     from scipy.io import loadmat
 
     try:
-        with file.open("rb") as stream:
-            record = loadmat(stream, simplify_cells=True, variable_names=["record"])["record"]
+        _check_sums(content := file.read_bytes())
+        record = loadmat(BytesIO(content), simplify_cells=True, variable_names=["record"])["record"]
         # A lone object is no array.
         objects = [record["objects"]] if isinstance(record["objects"], dict) else record["objects"]
         return [_labeled(each) for each in objects if str(each["class"]) in classes]
@@ -75,6 +81,20 @@ def _read_objects(file: Path, classes: list[str]) -> list[Labeled]:
         raise ValueError(f"{file}: lacks the field {error}") from None
     except Exception as error:  # SciPy's reader fails in as many ways as a file can be damaged
         raise ValueError(f"{file}: {error}") from None
+
+
+def _check_sums(content: bytes) -> None:
+    """SciPy parses a compressed variable before its checksum, and damage can end the process."""
+    order, start = {b"IM": "<", b"MI": ">"}.get(content[_HEADER - 2 : _HEADER]), _HEADER
+    while order and start + 8 <= len(content):
+        kind, length = struct.unpack_from(f"{order}II", content, start)
+        start += 8 + length
+        if kind == _COMPRESSED:
+            stream = zlib.decompressobj()
+            with suppress(zlib.error):
+                stream.decompress(content[start - length : start], _MOST_BYTES)
+            if not stream.eof:
+                raise ValueError(f"is damaged, or has a variable of over {_MOST_BYTES >> 20} MB")
 
 
 def _labeled(record: dict[str, Any]) -> Labeled:
@@ -85,7 +105,7 @@ def _labeled(record: dict[str, Any]) -> Labeled:
     if isinstance(given, dict):
         ending = "" if np.any(given.get("distance", 0)) else "_coarse"
         angles = [given.get(name + ending, ()) for name in ("azimuth", "elevation")]
-        if all(np.size(each) == 1 for each in angles):
+        if all(np.size(each) == 1 and not np.isnan(each) for each in angles):
             view = checked_view(float(angles[0]) % 360, float(angles[1]))
     # From 1, and with both ends included.
     corners = (box - (1, 1, 0, 0)).tolist()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -67,7 +68,9 @@ def read_voc_views(root: Path, split: str, table: Path) -> DataSet:
 
 
 def _read_table(table: Path) -> tuple[dict[str, dict[int, _Row]], list[str]]:
-    reader = csv.reader(io.StringIO(read_text(table)))
+    text = read_text(table)
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter)
     try:
         lines = [
             (reader.line_num, [*map(str.strip, row)]) for row in reader if "".join(row).strip()
@@ -76,7 +79,7 @@ def _read_table(table: Path) -> tuple[dict[str, dict[int, _Row]], list[str]]:
         raise ValueError(f"{table}: line {reader.line_num}: {error}") from None
     header = [each.lower() for each in lines[0][1]] if lines else []
     if wrong := [each for each in _COLUMNS if header.count(each) != 1]:
-        raise ValueError(f"{table}: needs one column {wrong[0]}, with commas between the columns")
+        raise ValueError(f"{table}: its first row must name the column {wrong[0]}, once")
     rows: dict[str, dict[int, _Row]] = defaultdict(dict)
     problems = []
     for number, cells in lines[1:]:
@@ -87,7 +90,7 @@ def _read_table(table: Path) -> tuple[dict[str, dict[int, _Row]], list[str]]:
         try:
             if any(cells[len(header) :]):
                 raise ValueError(f"has {len(cells)} cells, for {len(header)} columns")
-            image, index = record["image_id"].removesuffix(".jpg"), _number(record, "object_index")
+            image, index = _stem(record["image_id"]), _number(record, "object_index")
             if not (image and index.is_integer()):
                 raise ValueError("needs an image_id, and a whole object_index")
             view = checked_view(_number(record, "azimuth"), _number(record, "elevation"))
@@ -97,6 +100,11 @@ def _read_table(table: Path) -> tuple[dict[str, dict[int, _Row]], list[str]]:
         except ValueError as error:
             problems.append(f"{place}: {error}")
     return rows, problems
+
+
+def _stem(name: str) -> str:
+    """Of an id, or of a photograph's path."""
+    return re.sub(r"(?is)^.*[/\\]|\.jpe?g$", "", name)
 
 
 def _number(record: dict[str, str], column: str) -> float:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,8 @@ _MOST_PIXELS = 10**11
 _SAME_SIZE = 0.05
 _MOST_ENLARGEMENT = 8
 _EARTH_CENTRED = "EPSG:4978"
+# The filters are the whole process's. Two threads could leave each other's in place for good.
+_WARNING_FILTERS = threading.Lock()
 
 
 def is_tiff(path: str | os.PathLike[str]) -> bool:
@@ -34,7 +37,8 @@ def open_tiff(path: str | os.PathLike[str]) -> Iterator[Any]:
     Path(path).open("rb").close()  # a local file only, where GDAL would also take an address
     try:
         with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
-            with warnings.catch_warnings(action="ignore"):  # of a missing CRS, which callers judge
+            unplaced = rasterio.errors.NotGeoreferencedWarning  # callers judge that
+            with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=unplaced):
                 source = rasterio.open(Path(path).absolute(), driver="GTiff")
             with source:
                 yield source
@@ -102,6 +106,7 @@ class Raster:
         self._grid, self._bands, self._white = grid, list(bands), white
         self.crs, self.transform = source.crs, grid.transform
         self.size: Size = grid.height, grid.width
+        self.file_size: Size = source.height, source.width
         self._from_file = ~grid.transform @ source.transform
 
     def read(self, bounds: Sequence[int]) -> tuple[Pixels, Flags]:

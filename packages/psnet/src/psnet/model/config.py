@@ -16,6 +16,9 @@ AnchorSizes: TypeAlias = Annotated[
     tuple[Annotated[float, Meta(ge=2, le=4096)], ...], Meta(max_length=16)
 ]
 
+# More than this in one picture, and the RPN's NMS would cost more than the network.
+_MOST_ADDED_PROPOSALS = 1000
+
 # These change no weights.
 INFERENCE_SETTINGS = ("size", "max_size", "proposal_nms", "proposals", "least_score", "nms")
 FROM_THE_DATA = ("classes", "mean", "std", "ground_size", "grey")
@@ -64,3 +67,8 @@ class ModelConfig:
         if self.ground_size:
             return self.zoom
         return min(self.size / min(height, width), self.max_size / max(height, width))
+
+    def proposals_for(self, height: int, width: int) -> int:
+        """A map is not shrunk to `size` by `max_size`, so a larger one gets more in proportion."""
+        share = height * width * self.scale(height, width) ** 2 / (self.size * self.max_size)
+        return max(self.proposals, min(_MOST_ADDED_PROPOSALS, round(share * self.proposals)))

@@ -119,8 +119,12 @@ class PSNet(nn.Module):
         features = self.head.prepare(self.backbone, conv4)
         return Encoded(batch, scales.to(self.device), conv4, features, weights.to(self.device))
 
-    def find(self, encoded: Encoded, views: ops.Views | None = None) -> list[dict[str, Tensor]]:
-        proposals, _ = self.rpn(encoded.images, {"conv4": encoded.conv4})
+    def find(
+        self, encoded: Encoded, views: ops.Views | None = None, most: int | None = None
+    ) -> list[dict[str, Tensor]]:
+        """`most` takes the place of the setting `proposals`."""
+        most = most or self.config.proposals
+        proposals, _ = self.rpn.keeping(most)(encoded.images, {"conv4": encoded.conv4})
         logits, offsets = self._predict(encoded, proposals)
         counts = [len(each) for each in proposals]
         probabilities = logits.softmax(1).split_with_sizes(counts)
@@ -132,7 +136,7 @@ class PSNet(nn.Module):
             solid = (boxes[..., 2:] - boxes[..., :2] >= 1).all(2)
             rows, classes = (solid & (scores >= self.config.least_score)).nonzero().T
             boxes, scores = boxes[rows, classes], scores[rows, classes]
-            kept = batched_nms(boxes, scores, classes, self.config.nms)[: self.config.proposals]
+            kept = batched_nms(boxes, scores, classes, self.config.nms)[:most]
             boxes = boxes[kept] / encoded.scales[index]
             found.append({"boxes": boxes, "labels": classes[kept] + 1, "scores": scores[kept]})
         own = self._views_of(encoded, [each["boxes"] for each in found], views)

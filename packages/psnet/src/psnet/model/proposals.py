@@ -1,5 +1,7 @@
 """torchvision's region proposal network, with the paper's head and with boxes to ignore."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -49,7 +51,6 @@ class _Anchors(AnchorGenerator):  # type: ignore[misc]
 
 class Proposer(RegionProposalNetwork):  # type: ignore[misc]
     def __init__(self, channels: int, config: ModelConfig) -> None:
-        kept = {"training": config.training_proposals, "testing": config.proposals}
         super().__init__(
             _Anchors((config.anchors,), (RATIOS,)),
             _Head(channels, config),
@@ -57,11 +58,24 @@ class Proposer(RegionProposalNetwork):  # type: ignore[misc]
             bg_iou_thresh=0.3,
             batch_size_per_image=config.rpn_samples,
             positive_fraction=0.5,
-            # Faster R-CNN's 12,000 for 2,000, and its 6,000 for 300.
-            pre_nms_top_n={"training": 6 * kept["training"], "testing": 20 * kept["testing"]},
-            post_nms_top_n=kept,
+            pre_nms_top_n={},
+            post_nms_top_n={},
             nms_thresh=config.proposal_nms,
         )
+        self.config, self.kept = config, config.proposals
+
+    def keeping(self, count: int) -> "Proposer":
+        """The same layers, with that many proposals outside training."""
+        twin = copy.copy(self)
+        twin.kept = count
+        return twin
+
+    def post_nms_top_n(self) -> int:
+        return self.config.training_proposals if self.training else self.kept
+
+    def pre_nms_top_n(self) -> int:
+        """Faster R-CNN's 12,000 for 2,000 in training, and its 6,000 for 300."""
+        return max(6 * self.post_nms_top_n(), 0 if self.training else 20 * self.config.proposals)
 
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
