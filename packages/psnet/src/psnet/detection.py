@@ -68,14 +68,13 @@ def check_tile(size: Sequence[int], name: object = "the image") -> None:
         )
 
 
-def look(
-    model: PSNet, pixels: Pixels, view: ArrayLike | None, proposals: int | None = None
-) -> tuple[Encoded, Detections]:
+def look(model: PSNet, pixels: Pixels, view: ArrayLike | None) -> tuple[Encoded, Detections]:
     """The features of an RGB picture, and all its objects, in the device's fastest precision."""
     if model.training:
         raise ValueError("the model is in training mode: call its eval() first")
     if model.config.ground_size:
         check_tile(pixels.shape[:2])
+    proposals = model.config.proposals_for(*pixels.shape[:2])
     with torch.no_grad(), autocast(model.device, fast_dtype(model.device)):
         encoded = model.encode([as_tensor(pixels)], view)
         found = Detections.of(model.find(encoded, view, proposals)[0], model.config.classes)
@@ -96,6 +95,5 @@ def detect(
 ) -> Detections:
     """The objects in a photograph, from its file or its `(H, W[, C])` array, in its pixels."""
     check_min_score(min_score)
-    pixels = read_picture(image)
-    _, found = look(model, pixels, view, model.config.proposals_for(*pixels.shape[:2]))
+    _, found = look(model, read_picture(image), view)
     return found[found.scores >= min_score]
