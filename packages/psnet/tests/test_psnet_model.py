@@ -13,6 +13,7 @@ import psnet
 from psnet import PSNet, ViewBins
 from psnet.folders import _drawn
 from psnet.model.backbone import Backbone
+from psnet.model.conditioning import Standardize
 from psnet.model.network import _rois
 from psnet_support import edit_json, tiny_model
 
@@ -225,3 +226,10 @@ def test_help_imports_nothing_heavy_and_nothing_imports_the_other_model():
         "from psnet import *; assert not {'reprcnn', 'rasterio'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_standardizing_stops_following_the_features():
+    layer, features = Standardize(2), torch.tensor([[1.0, 10], [5, 14]])
+    for _ in range(20):
+        assert layer(features).flatten().tolist() == pytest.approx([-1, -1, 1, 1], abs=1e-4)
+    assert layer(features + 2).flatten().tolist() == pytest.approx([0, 0, 2, 2], abs=1e-4)

@@ -7,14 +7,14 @@ and the paper's head stacks four such layers. None of this has parameters.
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM = 0.01
+_STEPS_MEASURED = 20
 
 
 class Standardize(nn.Module):
-    """Takes away each channel's running mean, and divides by the running spread of them all.
+    """Takes away each channel's mean, and divides by the spread of them all.
 
-    Unlike a batch norm it does the same in training and in use: two images are too few to
-    normalise by.
+    Both are measured in the first steps, and then fixed. Two images are too few for a batch norm,
+    and under a running mean, which the gradient cannot see, the features grow without bound.
     """
 
     mean: Tensor
@@ -31,7 +31,7 @@ class Standardize(nn.Module):
         last = features.movedim(1, -1)
         if self.training and last.numel():
             seen = last.detach().float().flatten(0, -2)
-            share = self.count.add_(1).reciprocal().clamp(min=_MOMENTUM)
+            share = (self.count.add_(1) <= _STEPS_MEASURED) / self.count
             self.mean.lerp_(seen.mean(0), share)
             self.variance.lerp_((seen - self.mean).square().mean(), share)
         return ((last - self.mean) * (self.variance + 1e-5).rsqrt()).movedim(-1, 1)

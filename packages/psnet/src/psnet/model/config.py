@@ -33,6 +33,7 @@ class ModelConfig:
     bins: tuple[tuple[float, float], ...] = ()
     sigma: Annotated[float, Meta(ge=0.1, le=180)] = SIGMA
     one_hot: bool = False
+    view_weight: Annotated[float, Meta(ge=0, le=1000)] = 1.0
 
     backbone: str = "resnet101"
     rpn_channels: Count = 512

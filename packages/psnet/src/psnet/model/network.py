@@ -189,7 +189,7 @@ class PSNet(nn.Module):
             objects = [each[rows] for each, rows in zip(boxes, positive, strict=True)]
             views = [t["views"][m[p]] for t, m, p in zip(targets, matches, positive, strict=True)]
             responses = self.head.responses(encoded.features, _rois(objects))
-            named["loss_view"] = ops.perspective_loss(
+            named["loss_view"] = config.view_weight * ops.perspective_loss(
                 responses, torch.cat(views), self.bins, config.sigma, one_hot=config.one_hot
             )
         return named
