@@ -24,8 +24,13 @@ class Checkpoint:
     curves: Curves
     batch: int
 
-    def save(self, step: int) -> None:
-        tensors = {f"network/{name}": each for name, each in self.network.state_dict().items()}
+    def buffers(self) -> dict[str, Tensor]:
+        """A copy for `save`, taken before a step's forward pass changes them."""
+        return {name: each.clone() for name, each in self.network.named_buffers()}
+
+    def save(self, step: int, buffers: dict[str, Tensor]) -> None:
+        weights = self.network.state_dict().items()
+        tensors = {f"network/{name}": buffers.get(name, each) for name, each in weights}
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": each for name, each in state.items()}
         notes = {

@@ -64,6 +64,8 @@ def fit(
             began = time.monotonic()
             loaded = list(itertools.islice(stream, own))
             waited = time.monotonic() - began
+            due = step > start and began - saved >= processes.checkpoint_seconds
+            buffers = checkpoint.buffers() if due else {}
             named = losses_of(wrapped, loaded)
             losses = torch.stack([*named.values()])
             # The mean over the processes, so that all of them stop together.
@@ -71,9 +73,8 @@ def fit(
             if not math.isfinite(sum(means)):
                 raise _diverged(f"{name}'s loss is {sum(means)} at step {step + 1}", checkpoint)
             # Saved here, where the weights are known to give a finite loss.
-            due = step > start and began - saved >= processes.checkpoint_seconds
             if due and fabric.is_global_zero and _is_finite(network):
-                checkpoint.save(step)
+                checkpoint.save(step, buffers)
                 saved = time.monotonic()
             set_rate(optimizer, rate := schedule.rate(step, count))
             fabric.backward(losses.sum())

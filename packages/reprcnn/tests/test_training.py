@@ -177,7 +177,7 @@ def test_a_resumed_run_keeps_its_batch(tmp_path):
     network = nn.Linear(1, 1)
     parts = network, make_optimizer(network, reprcnn.RECIPES["paper"].repnet), Precision()
     checkpoint = Checkpoint(tmp_path / "checkpoint", *parts, Curves(tmp_path, 9), batch=4)
-    checkpoint.save(3)
+    checkpoint.save(3, {})
     assert checkpoint.restore() == 3
     with pytest.raises(ValueError, match="batches of 4, but this many processes take 1"):
         replace(checkpoint, batch=1).restore()
