@@ -252,6 +252,7 @@ def test_filters_steps_and_lazy_loading(visit, tmp_path):
     tab.locator("#search").press_sequentially("77.pn")  # p and n are text here, not steps
     expect(tab.locator("#name")).to_have_text("77.png")
     tab.fill("#number", "120")
+    tab.evaluate("dispatchEvent(new HashChangeEvent('hashchange'))")  # the last step's, if late
     press(tab, ["Enter"])
     expect(tab.locator("#name")).to_have_text("120.png")
 

@@ -229,7 +229,8 @@ function setUpSteps() {
   ui.more.onclick = () => ((state.rows += 5 * ROWS_AT_ONCE), listObjects());
   ui.number.onchange = () => goTo(ui.number.value - 1);
   ui.total.textContent = ui.number.max = images.length;
-  addEventListener("hashchange", followAddress);
+  // Our own change of the address arrives late, and would wipe out a number being typed.
+  addEventListener("hashchange", () => location.hash !== `#${state.wanted + 1}` && followAddress());
 }
 
 const followAddress = () => goTo(location.hash.slice(1) - 1);
