@@ -55,7 +55,9 @@ def speed_rows(device: torch.device, shrink: int = 1) -> Iterator[Row]:
 
     side, proposals = max(64, 600 // shrink), 300 // shrink
     pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), dtype=np.uint8)
-    models = [untrained(m, device, size=side, proposals=proposals) for m in ("learned", "baseline")]
+    anchors = [each / shrink for each in (128, 256, 512)]
+    sizes = {"size": side, "proposals": proposals, "anchors": anchors}
+    models = [untrained(mode, device, **sizes) for mode in ("learned", "baseline")]
     for model in models:
         model.rpn.register_forward_hook(lambda _, __, found: _expect(len(found[0][0]), proposals))
     ours, baseline = race(*(lambda m=m: psnet.detect(m, pixels) for m in models), rounds=3)
