@@ -1,4 +1,4 @@
-"""Changing and checking the settings in nested dataclasses."""
+"""Checking settings, and changing those in nested dataclasses."""
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping
@@ -39,6 +39,11 @@ def named_recipe(recipe: Settings | str, recipes: Mapping[str, Settings]) -> Set
     if recipe not in recipes:
         raise ValueError(f"the recipe must be one of {', '.join(recipes)}, not {recipe!r}")
     return recipes[recipe]
+
+
+def check_min_score(min_score: float) -> None:
+    if not 0 <= min_score <= 1:
+        raise ValueError(f"the minimum score must be from 0 to 1, not {min_score:g}")
 
 
 def _places(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,9 +1,11 @@
 """The processes that train together, on one device each."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +14,7 @@ from torch import distributed
 
 import sphgeom
 
+from ..ownership import owning
 from ..precision import fast_dtype
 
 Result = TypeVar("Result")
@@ -90,6 +93,13 @@ class Processes:
         self._patient: Any = None
         if self.fabric.world_size > 1:
             self._patient = distributed.new_group(timeout=_LONGEST_WAIT)
+
+    @contextmanager
+    def owning(self, record: Path, job: object, resume: bool) -> Iterator[None]:
+        """The first process holds the folder for all, and all get its refusal."""
+        with ExitStack() as stack:
+            self.on_first(lambda: stack.enter_context(owning(record, job, resume)))
+            yield
 
     def on_first(self, work: Callable[[], Result]) -> Result:
         """Runs `work` in the first process only. All get its result, or its error."""

@@ -13,6 +13,7 @@ import sphgeom
 
 from ._common.arrays import Flags, Floats, Indices, Pixels
 from ._common.precision import autocast, fast_dtype
+from ._common.settings import check_min_score
 from .defaults import DEFAULT_MIN_SCORE
 from .model.network import Encoded, PSNet
 
@@ -79,11 +80,6 @@ def look(model: PSNet, pixels: Pixels, view: ArrayLike | None) -> tuple[Encoded,
         encoded = model.encode([as_tensor(pixels)], view)
         found = Detections.of(model.find(encoded, view, proposals)[0], model.config.classes)
     return encoded._replace(features=encoded.features.float()), found
-
-
-def check_min_score(min_score: float) -> None:
-    if not 0 <= min_score <= 1:
-        raise ValueError(f"min_score must be from 0 to 1, not {min_score}")
 
 
 def detect(

@@ -15,9 +15,10 @@ import sphgeom
 from sphgeom.batch import Batch
 
 from ._common.arrays import Pixels
+from ._common.settings import check_min_score
 from .data.coco import write_coco
 from .defaults import DEFAULT_MIN_SCORE
-from .detection import Detections, as_tensor, check_min_score, detect, read_picture
+from .detection import Detections, as_tensor, detect, read_picture
 from .maps.geojson import write_geojson
 from .maps.raster import is_map_for
 from .maps.windows import detect_geotiff

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 import sphgeom
 
 from ._common.arrays import Floats
+from ._common.settings import check_min_score
 from .defaults import DEFAULT_MIN_SCORE
 from .looks import covers
 
@@ -60,11 +61,6 @@ class Detector(ABC):
         found = self.find(rgb)
         kept = (found.scores >= min_score) & covers(rgb.extent, found.boxes[:, :2])
         return Detections(found.boxes[kept], found.scores[kept], [*compress(found.names, kept)])
-
-
-def check_min_score(min_score: float) -> None:
-    if not 0 <= min_score <= 1:
-        raise ValueError(f"the minimum score must be from 0 to 1, not {min_score:g}")
 
 
 def as_rgb(

@@ -16,8 +16,9 @@ from sphgeom.batch import Batch
 from sphgeom.video import Eye, check_every
 
 from ._common.ownership import digest
+from ._common.settings import check_min_score
 from .defaults import DEFAULT_EVERY, DEFAULT_MIN_SCORE, DEFAULT_MODEL
-from .detector import Detector, check_min_score
+from .detector import Detector
 from .fingerprints import model_digest
 from .loading import load
 from .pipeline import Pipeline

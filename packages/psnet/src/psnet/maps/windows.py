@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from .._common.arrays import Floats
 from .._common.progress import tracked
+from .._common.settings import check_min_score
 from ..defaults import DEFAULT_MIN_SCORE
-from ..detection import Detections, check_min_score, detect
+from ..detection import Detections, detect
 from ..model.network import PSNet
 from .merging import Seen, merged
 from .raster import open_raster

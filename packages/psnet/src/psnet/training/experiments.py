@@ -3,13 +3,12 @@
 import functools
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from .._common.ownership import digest, owning
+from .._common.ownership import digest
 from .._common.saved_format import write_json
 from .._common.training.processes import Hardware, Processes
 from ..bins import ViewBins
@@ -155,9 +154,7 @@ def run_experiment(
             raise ValueError(f"{file}: {error}; delete it to score again") from None
 
     plan, results = processes.on_first(planned), []
-    with ExitStack() as stack:
-        record = folder / "experiments.json", {"format": "psnet experiments"}
-        processes.on_first(lambda: stack.enter_context(owning(*record, resume=True)))
+    with processes.owning(folder / "experiments.json", {"format": "psnet experiments"}, True):
         for seed in range(base.seed, base.seed + seeds):
             for row, (chosen, own, tested) in zip(EXPERIMENTS[name], plan, strict=True):
                 seeded = chosen.with_settings({"seed": seed})

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 
 from .._common.backbones import normalisation
-from .._common.ownership import owning
 from .._common.saved_format import save_config
 from .._common.training.loop import CHECKPOINT, WEIGHTS, fit
 from .._common.training.processes import Hardware, Processes
@@ -70,12 +68,10 @@ def run(
 ) -> None:
     """Trains what is left of a completed recipe."""
     job = {"data": fingerprint, **msgspec.to_builtins(recipe)}
-    with ExitStack() as stack:
-        processes.on_first(lambda: stack.enter_context(owning(folder / "run.json", job, resume)))
+    with processes.owning(folder / "run.json", job, resume), torch.random.fork_rng(devices=[]):
         names = "model.safetensors", WEIGHTS, CHECKPOINT
         named, trained, begun = processes.on_first(lambda: [(folder / n).exists() for n in names])
         if not (named or trained):
-            stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.manual_seed(recipe.seed)
             model = PSNet(**vars(recipe.model), pretrained=recipe.pretrained and not begun)
             model.backbone.freeze(recipe.training.frozen_stride)

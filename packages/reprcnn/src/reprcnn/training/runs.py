@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from .._common.backbones import freeze_up_to, normalisation
-from .._common.ownership import digest, owning
+from .._common.ownership import digest
 from .._common.tensor_files import load_weights, read_tensors
 from .._common.training.loop import CHECKPOINT, WEIGHTS, fit
 from .._common.training.processes import Hardware, Processes
@@ -68,9 +68,7 @@ def open_run(
     model = replace(recipe.model, classes=examples.classes, mean=mean, std=std, anchors=anchors)
     recipe = replace(recipe, model=model)
     job = {"data": fingerprint, **msgspec.to_builtins(recipe)}
-    with ExitStack() as stack:
-        processes.on_first(lambda: stack.enter_context(owning(folder / "run.json", job, resume)))
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+    with processes.owning(folder / "run.json", job, resume), torch.random.fork_rng(devices=[]):
         yield Run(folder, recipe, examples, len(data), processes)
 
 
