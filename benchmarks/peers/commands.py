@@ -1,6 +1,5 @@
 """Whole commands on all cores, start-up included, beside a plain py360convert script."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import sphgeom
 
 from ..asv.files import photo_like
 from ..harness import Row, duration, race, scattered_boxes, speedup
+from ..usage import ENVIRONMENT
 
 SCRIPT = """
 import glob, sys, numpy, PIL.Image, py360convert
@@ -23,10 +23,6 @@ for path in glob.glob(sys.argv[1] + "/*.jpg"):
     image = numpy.asarray(PIL.Image.open(path))
     PIL.Image.fromarray(py360convert.{}).save("peer.jpg", quality=95)
 """
-# An installed package has its bytecode, so let the first run write ours.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if "THREADS" not in name} | {
-    "PYTHONDONTWRITEBYTECODE": ""
-}
 FILES = 10
 
 
