@@ -1,15 +1,19 @@
 """The options that the model packages' commands share. Nothing heavy is imported."""
 
+import functools
+import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import typer
 from typer import Option
 
 from sphgeom import terminal
+
+from .training.hardware import Hardware
 
 MinScoreOption: TypeAlias = Annotated[
     float, Option("--min-score", metavar="S", help="Leave out objects scored below this.")
@@ -24,25 +28,36 @@ SetOption: TypeAlias = Annotated[
     Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated."),
 ]
 RunOption: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The run's folder.")]
-AcceleratorOption: TypeAlias = Annotated[
-    str, Option("--accelerator", metavar="KIND", help="auto, cpu or cuda.")
-]
-DevicesOption: TypeAlias = Annotated[
-    int | None,
-    Option("--devices", metavar="N", help="Processes on each machine. [default: one a GPU, or 1]"),
-]
-NodesOption: TypeAlias = Annotated[
-    int, Option("--nodes", metavar="N", help="Machines, which must share DIR.")
-]
-PrecisionOption: TypeAlias = Annotated[
-    str, Option("--precision", metavar="TYPE", help="auto, float32, bfloat16 or float16.")
-]
-WorkersOption: TypeAlias = Annotated[
-    int | None, Option("--workers", metavar="N", help="Threads that load data for each process.")
-]
-CheckpointOption: TypeAlias = Annotated[
-    float, Option("--checkpoint-every", metavar="SECONDS", help="How often to save the state.")
-]
+
+_HARDWARE_OPTIONS = {
+    "accelerator": Option(metavar="KIND", help="auto, cpu or cuda."),
+    "devices": Option(metavar="N", help="Processes on each machine. [default: one a GPU, or 1]"),
+    "nodes": Option(metavar="N", help="Machines, which must share DIR."),
+    "precision": Option(metavar="TYPE", help="auto, float32, bfloat16 or float16."),
+    "workers": Option(metavar="N", help="Threads that load data for each process."),
+    "checkpoint_seconds": Option(
+        "--checkpoint-every", metavar="SECONDS", help="How often to save the state."
+    ),
+}
+
+
+def with_hardware(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command an option for each field of `Hardware`, and passes them as its `hardware`."""
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "hardware"
+    ]
+    added = [
+        each.replace(annotation=Annotated[each.annotation, _HARDWARE_OPTIONS[name]])
+        for name, each in inspect.signature(Hardware).parameters.items()
+    ]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        hardware = Hardware(**{each.name: given.pop(each.name) for each in added})
+        command(**given, hardware=hardware)
+
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    return run
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,29 @@ _LOCK = ".lock"
 def digest(value: object) -> str:
     """A short name for any settings, the same in every run."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
+
+
+def check_writable(folder: Path) -> None:
+    """Raises the `OSError` that writing in `folder` would, and leaves nothing behind."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    try:
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
+
+
+def check_available(record: Path, resume: bool) -> None:
+    """What `owning` can refuse without knowing the job."""
+    folder = record.parent
+    check_writable(folder)
+    if record.exists():
+        if not resume:
+            raise ValueError(
+                f"{folder}: holds a run already; carry on with --resume, or choose another folder"
+            )
+    elif folder.exists() and any(not each.name.startswith(".") for each in folder.iterdir()):
+        raise ValueError(f"{folder}: is not empty, and nothing in it is overwritten")
 
 
 @contextmanager
@@ -45,9 +69,8 @@ def owning(record: Path, job: object, resume: bool) -> Iterator[None]:
 
 def _check(record: Path, description: Any, resume: bool) -> None:
     folder = record.parent
+    check_available(record, resume)
     if not record.exists():
-        if folder.exists() and any(not each.name.startswith(".") for each in folder.iterdir()):
-            raise ValueError(f"{folder}: is not empty, and nothing in it is overwritten")
         return
     try:
         document = json.loads(record.read_bytes())
@@ -66,8 +89,6 @@ def _check(record: Path, description: Any, resume: bool) -> None:
             f"{folder}: holds another run, whose {changed[0]} is {was}, not {wanted}; "
             "choose another folder"
         )
-    if not resume:
-        raise ValueError(f"{folder}: holds this run already; carry on with --resume")
 
 
 def _flattened(value: Any, path: str = "") -> dict[str, Any]:

@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import torch
 from lightning.fabric import Fabric
 from torch import distributed
 
 import sphgeom
 
-from ..ownership import owning
+from ..ownership import check_available, owning
 from ..precision import fast_dtype
+from .hardware import Hardware as Hardware
 
 Result = TypeVar("Result")
 
@@ -26,41 +27,9 @@ _PRECISIONS: dict[torch.dtype, Any] = {
 }
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _MOST_WORKERS = 8
+_RECORD = "run.json"
 # The others wait while the first process checks a whole data set, or scores one.
 _LONGEST_WAIT = timedelta(days=7)
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """Where and how a run computes.
-
-    `devices` is the processes on each of `nodes` machines: by default one for each GPU, or one on
-    the CPU. `precision` is by default the fastest that the device has. `workers` is the threads
-    that load data for each process.
-    """
-
-    accelerator: str = "auto"
-    devices: int | None = None
-    nodes: int = 1
-    precision: str = "auto"
-    workers: int | None = None
-    checkpoint_seconds: float = 120
-
-    def __post_init__(self) -> None:
-        for name, choices in (
-            ("accelerator", ("auto", "cpu", "cuda")),
-            ("precision", ("auto", *_DTYPES)),
-        ):
-            if (given := getattr(self, name)) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {given!r}")
-        for name, least in (
-            ("devices", 1),
-            ("nodes", 1),
-            ("workers", 0),
-            ("checkpoint_seconds", 0),
-        ):
-            if (given := getattr(self, name)) is not None and not given >= least:
-                raise ValueError(f"{name} must be at least {least}, not {given}")
 
 
 class Processes:
@@ -99,6 +68,17 @@ class Processes:
         """The first process holds the folder for all, and all get its refusal."""
         with ExitStack() as stack:
             self.on_first(lambda: stack.enter_context(owning(record, job, resume)))
+            yield
+
+    def check_run(self, folder: Path, resume: bool) -> None:
+        """Refuses now what `running` would refuse only after every image has been decoded."""
+        self.on_first(lambda: check_available(folder / _RECORD, resume))
+
+    @contextmanager
+    def running(self, folder: Path, data: str, recipe: object, resume: bool) -> Iterator[None]:
+        """Holds a run's folder. `data` is their digest. The caller's random numbers are kept."""
+        job = {"data": data, **msgspec.to_builtins(recipe)}
+        with self.owning(folder / _RECORD, job, resume), torch.random.fork_rng(devices=[]):
             yield
 
     def on_first(self, work: Callable[[], Result]) -> Result:

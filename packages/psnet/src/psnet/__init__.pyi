@@ -1,5 +1,5 @@
 from . import ops as ops
-from ._common.training.processes import Hardware as Hardware
+from ._common.training.hardware import Hardware as Hardware
 from .bins import ViewBins as ViewBins
 from .data.dataset import DataSet as DataSet
 from .data.layouts import read_data as read_data

@@ -9,19 +9,15 @@ from typer import Argument, Option
 from sphgeom import terminal
 
 from ._common.options import (
-    AcceleratorOption,
-    CheckpointOption,
     DeviceOption,
-    DevicesOption,
-    NodesOption,
-    PrecisionOption,
     ResumeOption,
     RunOption,
     SetOption,
-    WorkersOption,
     parse_settings,
     plain_errors,
+    with_hardware,
 )
+from ._common.training.hardware import Hardware
 
 if TYPE_CHECKING:
     from .scoring import Scores
@@ -43,6 +39,7 @@ ViewpointsOption: TypeAlias = Annotated[
 
 @commands.command("train")
 @plain_errors()
+@with_hardware
 def train_model(
     data: DataArgument,
     out: RunOption,
@@ -51,12 +48,8 @@ def train_model(
     recipe: Annotated[str, Option(metavar="NAME", help=_RECIPES)] = "default",
     changes: SetOption = None,
     resume: ResumeOption = False,
-    accelerator: AcceleratorOption = "auto",
-    devices: DevicesOption = None,
-    nodes: NodesOption = 1,
-    precision: PrecisionOption = "auto",
-    workers: WorkersOption = None,
-    checkpoint_seconds: CheckpointOption = 120,
+    *,
+    hardware: Hardware,
 ) -> None:
     """Train a PSNet, and save it in DIR.
 
@@ -65,11 +58,9 @@ def train_model(
     psnet train VOCdevkit --viewpoints views.csv --recipe small --out model
     """
     settings = parse_settings(changes)
-    from ._common.training.processes import Hardware
     from .data.layouts import read_data
     from .training.runs import train
 
-    hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
     examples = read_data(data, split, viewpoints=viewpoints)
     train(examples, out, recipe=recipe, settings=settings, resume=resume, hardware=hardware)
     terminal.say(f"Model: {out}")
@@ -108,6 +99,7 @@ def evaluate(
 
 @commands.command()
 @plain_errors()
+@with_hardware
 def experiment(
     name: Annotated[str, Argument(metavar="NAME", help="table1 to table7.")],
     data: DataArgument,
@@ -123,12 +115,8 @@ def experiment(
     ] = None,
     seeds: Annotated[int, Option(metavar="N", help="Runs of each row.")] = 1,
     changes: SetOption = None,
-    accelerator: AcceleratorOption = "auto",
-    devices: DevicesOption = None,
-    nodes: NodesOption = 1,
-    precision: PrecisionOption = "auto",
-    workers: WorkersOption = None,
-    checkpoint_seconds: CheckpointOption = 120,
+    *,
+    hardware: Hardware,
 ) -> None:
     """Train and score the rows of one of the paper's tables.
 
@@ -138,11 +126,9 @@ def experiment(
     psnet experiment table2 SpaceNet-MVOI --out runs/mvoi
     """
     settings = parse_settings(changes)
-    from ._common.training.processes import Hardware
     from .data.layouts import read_data
     from .training.experiments import run_experiment
 
-    hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
     train = read_data(data, split, viewpoints=viewpoints)
     truth = read_data(test or data, test_split, viewpoints=viewpoints)
     results = run_experiment(

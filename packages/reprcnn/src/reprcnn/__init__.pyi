@@ -1,5 +1,5 @@
 from . import ops as ops
-from ._common.training.processes import Hardware as Hardware
+from ._common.training.hardware import Hardware as Hardware
 from .data.synthesis import synthesize as synthesize
 from .detector import Detections as Detections
 from .detector import Detector as Detector

@@ -14,19 +14,15 @@ from sphgeom import terminal
 from sphgeom.cli import labels as label_commands
 
 from ._common.options import (
-    AcceleratorOption,
-    CheckpointOption,
     DeviceOption,
-    DevicesOption,
-    NodesOption,
-    PrecisionOption,
     ResumeOption,
     RunOption,
     SetOption,
-    WorkersOption,
     parse_settings,
     plain_errors,
+    with_hardware,
 )
+from ._common.training.hardware import Hardware
 
 commands = typer.Typer()
 
@@ -94,18 +90,15 @@ def synth(
 
 @commands.command("train")
 @plain_errors()
+@with_hardware
 def train_model(
     data: Annotated[Path, Argument(metavar="LABELS", help="In any format that sphgeom reads.")],
     out: RunOption,
     recipe: RecipeOption = "default",
     changes: SetOption = None,
     resume: ResumeOption = False,
-    accelerator: AcceleratorOption = "auto",
-    devices: DevicesOption = None,
-    nodes: NodesOption = 1,
-    precision: PrecisionOption = "auto",
-    workers: WorkersOption = None,
-    checkpoint_seconds: CheckpointOption = 120,
+    *,
+    hardware: Hardware,
 ) -> None:
     """Train a Reprojection R-CNN, and save it in DIR.
 
@@ -114,10 +107,8 @@ def train_model(
     reprcnn train voc360/train.json --recipe small --set synthesize=true --out model
     """
     settings = parse_settings(changes)
-    from ._common.training.processes import Hardware
     from .training.runs import train
 
-    hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
     train(data, out, recipe=recipe, settings=settings, resume=resume, hardware=hardware)
     terminal.say(f"Model: {out}")
 
@@ -179,6 +170,7 @@ def evaluate(
 
 @commands.command()
 @plain_errors()
+@with_hardware
 def experiment(
     name: Annotated[
         str, Argument(metavar="NAME", help="full, table1, table2, latitude, departures or all.")
@@ -188,12 +180,8 @@ def experiment(
     out: RunOption,
     recipe: RecipeOption = "paper",
     changes: SetOption = None,
-    accelerator: AcceleratorOption = "auto",
-    devices: DevicesOption = None,
-    nodes: NodesOption = 1,
-    precision: PrecisionOption = "auto",
-    workers: WorkersOption = None,
-    checkpoint_seconds: CheckpointOption = 120,
+    *,
+    hardware: Hardware,
 ) -> None:
     """Run one of the paper's experiments, or all of them.
 
@@ -203,10 +191,8 @@ def experiment(
     reprcnn experiment table2 voc360/train.json voc360/test.json --out runs/voc360
     """
     settings = parse_settings(changes)
-    from ._common.training.processes import Hardware
     from .training.experiments import run_experiment
 
-    hardware = Hardware(accelerator, devices, nodes, precision, workers, checkpoint_seconds)
     tables = run_experiment(
         name, train, test, out, recipe=recipe, settings=settings, hardware=hardware
     )

@@ -10,7 +10,8 @@ import msgspec
 
 from .._common.ownership import digest
 from .._common.saved_format import write_json
-from .._common.training.processes import Hardware, Processes
+from .._common.training.hardware import Hardware
+from .._common.training.processes import Processes
 from ..bins import ViewBins
 from ..data.dataset import DataSet
 from ..data.layouts import as_data

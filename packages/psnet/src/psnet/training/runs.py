@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 
 from .._common.backbones import normalisation
 from .._common.saved_format import save_config
+from .._common.training.hardware import Hardware
 from .._common.training.loop import CHECKPOINT, WEIGHTS, fit
-from .._common.training.processes import Hardware, Processes
+from .._common.training.processes import Processes
 from ..data.dataset import DataSet
 from ..data.layouts import as_data
 from ..model.backbone import check_backbone
@@ -40,6 +40,7 @@ def train(
     """
     chosen, examples = as_recipe(recipe, settings), as_data(data, "train")
     processes = Processes(hardware or Hardware())
+    processes.check_run(Path(out), resume)
     chosen, fingerprint = processes.on_first(lambda: completed(chosen, examples))
     run(examples, fingerprint, chosen, Path(out), resume, processes)
     return Path(out)
@@ -67,8 +68,7 @@ def run(
     processes: Processes,
 ) -> None:
     """Trains what is left of a completed recipe."""
-    job = {"data": fingerprint, **msgspec.to_builtins(recipe)}
-    with processes.owning(folder / "run.json", job, resume), torch.random.fork_rng(devices=[]):
+    with processes.running(folder, fingerprint, recipe, resume):
         names = "model.safetensors", WEIGHTS, CHECKPOINT
         named, trained, begun = processes.on_first(lambda: [(folder / n).exists() for n in names])
         if not (named or trained):

@@ -1,9 +1,5 @@
-"""The endless stream of samples, and a step's losses on them.
+"""A run's samples, and a step's losses on them."""
 
-Each sample is a function of the seed and its place, so a resumed run needs no saved state.
-"""
-
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._common.arrays import Floats, Indices
+from .._common.arrays import Floats
+from .._common.training.stream import drawn
 from ..data.dataset import DataSet
 from ..detection import as_tensor
 from .augmentation import Scene
@@ -35,13 +32,11 @@ class Samples:
 
     def __init__(self, data: DataSet, recipe: Recipe) -> None:
         self.data, self.recipe = data, recipe
-        self._order = functools.lru_cache(2)(self._shuffled)
         self._labels = {name: number for number, name in enumerate(recipe.model.classes, 1)}
 
     def __call__(self, place: int) -> Sample:
-        epoch, within = divmod(place, len(self.data))
-        example, config = self.data.examples[self._order(epoch)[within]], self.recipe.model
-        rng = np.random.default_rng([self.recipe.seed, 0, place])
+        index, rng = drawn((self.recipe.seed,), len(self.data), place)
+        example, config = self.data.examples[index], self.recipe.model
         pixels, boxes = example.load(config)
         ignored = np.array([each.ignored for each in example.objects], bool)
         scene = Scene(pixels, np.array(example.view), boxes, example.views, ignored)
@@ -51,9 +46,6 @@ class Samples:
         target = {name: each[~scene.ignored] for name, each in wanted.items()}
         target["ignored"] = scene.boxes[scene.ignored]
         return Sample(as_tensor(scene.pixels), target, scene.view, int(rng.integers(2**63)))
-
-    def _shuffled(self, epoch: int) -> Indices:
-        return np.random.default_rng([self.recipe.seed, 1, epoch]).permutation(len(self.data))
 
 
 def losses_of(

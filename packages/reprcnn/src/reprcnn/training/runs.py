@@ -14,8 +14,9 @@ import torch
 from .._common.backbones import freeze_up_to, normalisation
 from .._common.ownership import digest
 from .._common.tensor_files import load_weights, read_tensors
+from .._common.training.hardware import Hardware
 from .._common.training.loop import CHECKPOINT, WEIGHTS, fit
-from .._common.training.processes import Hardware, Processes
+from .._common.training.processes import Processes
 from ..data.examples import Examples, upright
 from ..data.labeled import LabeledSet
 from ..data.synthesis import generator_of
@@ -62,13 +63,13 @@ def open_run(
     check_backbone(recipe.model.backbone)
     mean, std = normalisation(recipe.model.backbone)
     processes = Processes(hardware or Hardware())
+    processes.check_run(folder, resume)
     fingerprint = processes.on_first(data.check)
     examples = generator_of(data) if recipe.synthesize else data
     anchors = recipe.model.anchors or fit_anchors(upright(data.boxes))
     model = replace(recipe.model, classes=examples.classes, mean=mean, std=std, anchors=anchors)
     recipe = replace(recipe, model=model)
-    job = {"data": fingerprint, **msgspec.to_builtins(recipe)}
-    with processes.owning(folder / "run.json", job, resume), torch.random.fork_rng(devices=[]):
+    with processes.running(folder, fingerprint, recipe, resume):
         yield Run(folder, recipe, examples, len(data), processes)
 
 

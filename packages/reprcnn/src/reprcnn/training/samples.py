@@ -1,9 +1,5 @@
-"""The endless stream of a stage's samples. Each is a function of the seed and its place in it.
+"""A stage's samples."""
 
-So a resumed run needs no saved state to see the same samples, nor do other numbers of processes.
-"""
-
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +7,8 @@ import torch
 
 import sphgeom
 
-from .._common.arrays import Indices, Pixels, Size
+from .._common.arrays import Pixels, Size
+from .._common.training.stream import drawn
 from ..data.examples import Augmentation, Example, Examples, upright
 from ..data.labeled import LabeledSet
 from ..model.matching import Truth
@@ -45,15 +42,13 @@ class Samples:
         full_resolution: bool,
     ) -> None:
         self.examples, self.augmentation, self.size, self.seed = examples, augmentation, size, seed
-        self._order = functools.lru_cache(2)(self._shuffled)
         self._cached = isinstance(examples, LabeledSet) and not full_resolution
         self._room = _CACHE_BYTES // (3 * size[0] * size[1])
         self._reduced: dict[int, Example] = {}
 
     def __call__(self, place: int) -> Sample:
-        epoch, within = divmod(place, len(self.examples))
-        rng = np.random.default_rng([*self.seed, 0, place])
-        example = self._example(int(self._order(epoch)[within]), rng)
+        index, rng = drawn(self.seed, len(self.examples), place)
+        example = self._example(index, rng)
         scene = Scene(example.panorama, self.augmentation.draw(rng))
         boxes = example.boxes
         if scene.turn is not None:
@@ -63,9 +58,6 @@ class Samples:
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
         truth = Truth(*map(torch.from_numpy, columns))
         return Sample(scene.whole(self.size), scene, truth, generator)
-
-    def _shuffled(self, epoch: int) -> Indices:
-        return np.random.default_rng([*self.seed, 1, epoch]).permutation(len(self.examples))
 
     def _example(self, index: int, rng: np.random.Generator) -> Example:
         if index in self._reduced:
