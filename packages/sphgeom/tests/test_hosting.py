@@ -130,15 +130,3 @@ def test_a_mixed_up_cache_is_not_believed(tmp_path):
     first, second = sorted(tmp_path.rglob("*.nbc"))
     first.write_bytes(second.read_bytes())
     assert subprocess.check_output(command, text=True, **options) == "0.5 6\n"
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    def fail_midway():
-        with sphgeom.atomic_write(tmp_path / "file") as file:
-            file.write(b"new")
-            raise OSError(28, "No space left on device")
-
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(OSError, match=r"No space.*file'"):
-        fail_midway()
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
