@@ -15,6 +15,7 @@ from psnet.folders import _drawn
 from psnet.model.backbone import Backbone
 from psnet.model.conditioning import Standardize
 from psnet.model.network import _rois
+from psnet.model.view_reader import ViewReader
 from psnet_support import edit_json, tiny_model
 
 BOX = torch.tensor([[10.0, 20, 60, 70]])
@@ -52,6 +53,28 @@ def test_conv5_keeps_the_stride(name):
     assert features.shape == (1, backbone.conv5_channels, 3, 5)
 
 
+@pytest.mark.parametrize("name", ["resnet18", "resnet26"])
+def test_a_dilated_conv5_computes_what_the_strided_one_does_at_every_cell(name):
+    strided, dilated = Backbone(name, False, strided=True), Backbone(name, False, False, True)
+    dilated.load_state_dict(strided.state_dict())
+    conv4 = torch.rand(1, strided.conv4_channels, 8, 10)
+    torch.testing.assert_close(dilated.conv5(conv4)[..., ::2, ::2], strided.conv5(conv4))
+
+
+def test_the_view_reader_tells_mirror_images_apart_by_class():
+    """The two boxes have the same mean, and the classes disagree on which way each faces."""
+    conv4 = torch.zeros(2, 3, 4, 4)
+    conv4[0, :, :, 0] = conv4[1, :, :, 3] = 1
+    rois = torch.tensor([[0.0, 0, 0, 64, 64], [1, 0, 0, 64, 64]] * 2)
+    labels, views = torch.tensor([1, 1, 2, 2]), torch.tensor([0, 1, 1, 0])
+    reader = ViewReader(3, classes=2, views=2)
+    torch.nn.functional.cross_entropy(reader(conv4, rois, labels), views).backward()
+    torch.optim.SGD(reader.parameters(), 1e-3).step()
+    assert reader(conv4, rois, labels).argmax(1).tolist() == views.tolist()
+    with pytest.raises(ValueError, match=r"too many for model\.view_reader"):
+        ViewReader(1024, classes=10_000, views=32)
+
+
 def test_a_roi_reads_the_cell_that_is_centred_on_it():
     backbone, image = Backbone("resnet18", False, False), torch.ones(1, 3, 512, 512)
     backbone.resnet.maxpool = torch.nn.AvgPool2d(3, 2, 1)
@@ -81,7 +104,9 @@ def test_the_calling_convention(mode, images):
         assert (found["views"].tolist() == [view] * count) == (mode == "given")
     empty = {"boxes": BOX[:0], "labels": torch.tensor([], dtype=torch.int64)}
     losses = model.train()(images, [TARGET, empty], views=views)
-    assert losses.keys() == LOSSES | ({"loss_view"} if mode == "learned" else set())
+    assert losses.keys() == LOSSES | (
+        {"loss_view", "loss_view_reader"} if mode == "learned" else set()
+    )
     sum(losses.values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     assert not any(each.training for each in model.backbone.modules())
@@ -103,7 +128,7 @@ def test_an_objects_label_does_not_reach_detection(images):
     ("strengths", "view"), [({8: 30, 15: 30}, (337.5, 0)), ({10: 30, 14: 29.9}, (90, 0))]
 )
 def test_an_estimate_lies_between_neighbours_and_not_between_opposites(strengths, view, images):
-    model = tiny_model()
+    model = tiny_model(view_reader=False)
     with torch.no_grad():
         model.head.perspective_conv.weight.zero_()
         for block, strength in strengths.items():
@@ -193,7 +218,7 @@ def test_a_saved_model_is_the_same_and_is_not_overwritten(tmp_path, images):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format_version is 2"),
+        ({"format_version": 3}, "format_version is 3"),
         ({"format": "reprcnn"}, '"format": "psnet"'),
         ({"hidden": 65}, "head.box_hidden.bias is"),
         ({"mode": "baseline"}, "unknown tensor"),
@@ -207,17 +232,20 @@ def test_a_wrong_model_is_refused_by_name(tmp_path, change, message):
         psnet.load(tmp_path)
 
 
-def test_format_1_still_loads(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_released_format_loads(tmp_path, version):
     """The folder has a released config.json, and its tensors' names and shapes."""
     from safetensors.torch import save_file
 
-    folder = Path(__file__).parent / "format_1"
+    folder = Path(__file__).parent / f"format_{version}"
     (tmp_path / "config.json").write_bytes((folder / "config.json").read_bytes())
     shapes = json.loads((folder / "tensors.json").read_text())
     save_file(
         {name: torch.ones(shape) for name, shape in shapes.items()}, tmp_path / "model.safetensors"
     )
-    assert psnet.load(tmp_path).config.classes == ("red", "blue")
+    config = psnet.load(tmp_path).config
+    assert config.classes == ("red", "blue")
+    assert config.dilated == config.view_reader == (version > 1)
 
 
 def test_help_imports_nothing_heavy_and_nothing_imports_the_other_model():

@@ -17,20 +17,19 @@ def check_backbone(name: str) -> None:
 
 
 class Backbone(nn.Module):
-    """Its batch norms never train. With `strided`, conv5 halves its input."""
+    """Its batch norms never train. With `strided`, conv5 halves its input.
 
-    def __init__(self, name: str, pretrained: bool, strided: bool) -> None:
+    Without, its weights see a neighbourhood half as wide as they were trained on, unless `dilated`.
+    """
+
+    def __init__(self, name: str, pretrained: bool, strided: bool, dilated: bool = False) -> None:
         super().__init__()
         check_backbone(name)
         self.resnet: Any = create_backbone(name, pretrained)
         self.conv4_channels: int = self.resnet.feature_info[-2]["num_chs"]
         self.conv5_channels: int = self.resnet.num_features
         if not strided:
-            for path, layer in list(self.resnet.layer4.named_modules()):
-                if isinstance(layer, nn.AvgPool2d):
-                    self.resnet.layer4.set_submodule(path, nn.Identity())
-                elif hasattr(layer, "stride"):
-                    layer.stride = (1, 1)
+            _remove_stride(self.resnet.layer4, dilated)
         for norm in self.modules():
             # timm starts a block's last norm at zero. Frozen so, its branch could never learn.
             if isinstance(norm, nn.BatchNorm2d) and not norm.weight.any():
@@ -59,3 +58,16 @@ class Backbone(nn.Module):
     def conv5(self, conv4: Tensor) -> Tensor:
         features: Tensor = self.resnet.layer4(conv4)
         return features
+
+
+def _remove_stride(stage: nn.Module, dilated: bool) -> None:
+    halved = False
+    for path, layer in list(stage.named_modules()):
+        # A shortcut reads the stage's input, though it is listed after the layers beside it.
+        if dilated and halved and isinstance(layer, nn.Conv2d) and "downsample" not in path:
+            layer.dilation, layer.padding = (2, 2), tuple(side - 1 for side in layer.kernel_size)
+        halved |= getattr(layer, "stride", 1) in (2, (2, 2)) and not [*layer.children()]
+        if isinstance(layer, nn.AvgPool2d):
+            stage.set_submodule(path, nn.Identity())
+        elif hasattr(layer, "stride"):
+            layer.stride = (1, 1)  # type: ignore[assignment]

@@ -34,8 +34,10 @@ class ModelConfig:
     sigma: Annotated[float, Meta(ge=0.1, le=180)] = SIGMA
     one_hot: bool = False
     view_weight: Annotated[float, Meta(ge=0, le=1000)] = 1.0
+    view_reader: bool = False
 
     backbone: str = "resnet101"
+    dilated: bool = False
     rpn_channels: Count = 512
     reduced_channels: Count = 1024
     block_channels: Annotated[int, Meta(ge=1, le=512)] = 50

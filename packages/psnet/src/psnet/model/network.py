@@ -20,6 +20,7 @@ from .config import ModelConfig
 from .heads import BaselineHead, PerspectiveHead, Predictions
 from .inputs import Target, batched, scaled_target
 from .proposals import Proposer, inside_ignored
+from .view_reader import ViewReader
 
 # A ResNet centres a cell on its first pixel, and aligned pooling looks for it in the middle.
 CELL_OFFSET = (STRIDE - 1) / 2
@@ -64,10 +65,14 @@ class PSNet(nn.Module):
         if not (config.classes and config.anchors) or config.mode == "auto":
             raise ValueError("a model needs classes, anchors, and a mode other than auto")
         baseline = config.mode == "baseline"
-        self.backbone = Backbone(config.backbone, pretrained, strided=baseline)
+        self.backbone = Backbone(config.backbone, pretrained, baseline, config.dilated)
         self.rpn = Proposer(self.backbone.conv4_channels, config)
         kind = BaselineHead if baseline else PerspectiveHead
         self.head: BaselineHead | PerspectiveHead = kind(self.backbone.conv5_channels, config)
+        self.view_reader: ViewReader | None = None
+        if config.view_reader and config.mode == "learned" and len(self.bins) > 1:
+            sizes = self.backbone.conv4_channels, len(config.classes), len(self.bins)
+            self.view_reader = ViewReader(*sizes)
         # Only for its sampling and its box coder.
         thresholds = _POSITIVE_IOU, _POSITIVE_IOU, config.samples, config.positive_share
         self.regions = RoIHeads(None, None, None, *thresholds, None, 0, 0, 0)
@@ -139,7 +144,7 @@ class PSNet(nn.Module):
             kept = batched_nms(boxes, scores, classes, self.config.nms)[:most]
             boxes = boxes[kept] / encoded.scales[index]
             found.append({"boxes": boxes, "labels": classes[kept] + 1, "scores": scores[kept]})
-        own = self._views_of(encoded, [each["boxes"] for each in found], views)
+        own = self._views_of(encoded, found, views)
         return [each | {"views": seen} for each, seen in zip(found, own, strict=True)]
 
     def class_probabilities(self, encoded: Encoded, boxes: Sequence[Tensor]) -> Tensor:
@@ -156,11 +161,17 @@ class PSNet(nn.Module):
         return predictions
 
     def _views_of(
-        self, encoded: Encoded, boxes: Sequence[Tensor], views: ops.Views | None
+        self, encoded: Encoded, found: Sequence[dict[str, Tensor]], views: ops.Views | None
     ) -> Sequence[Tensor]:
+        boxes = [each["boxes"] for each in found]
         counts = [len(each) for each in boxes]
         if self.config.mode == "learned":
-            shares = self.view_responses(encoded, boxes).softmax(1).numpy(force=True)
+            if self.view_reader is None:
+                logits = self.view_responses(encoded, boxes)
+            else:
+                labels = torch.cat([each["labels"] for each in found])
+                logits = self.view_reader(encoded.conv4, _rois(_scaled(encoded, boxes)), labels)
+            shares = logits.softmax(1).numpy(force=True)
             centers = self.bins.centers
             near = distances(centers, centers)[shares.argmax(1)] <= _NEIGHBOURHOOD
             points = sphgeom.from_vectors((shares * near) @ sphgeom.to_vectors(centers))
@@ -186,12 +197,16 @@ class PSNet(nn.Module):
         named: dict[str, Tensor] = {"loss_classifier": classifier, "loss_box_reg": box, **losses}
         if config.mode == "learned":
             positive = [each > 0 for each in labels]
-            objects = [each[rows] for each, rows in zip(boxes, positive, strict=True)]
+            rois = _rois([each[rows] for each, rows in zip(boxes, positive, strict=True)])
             views = [t["views"][m[p]] for t, m, p in zip(targets, matches, positive, strict=True)]
-            responses = self.head.responses(encoded.features, _rois(objects))
-            named["loss_view"] = config.view_weight * ops.perspective_loss(
-                responses, torch.cat(views), self.bins, config.sigma, one_hot=config.one_hot
-            )
+            truth = torch.cat(views), self.bins, config.sigma
+            responses = self.head.responses(encoded.features, rois)
+            loss = ops.perspective_loss(responses, *truth, one_hot=config.one_hot)
+            named["loss_view"] = config.view_weight * loss
+            if self.view_reader is not None:
+                classes = torch.cat(labels)[torch.cat(positive)]
+                read = self.view_reader(encoded.conv4, rois, classes)
+                named["loss_view_reader"] = ops.perspective_loss(read, *truth)
         return named
 
 

@@ -13,7 +13,9 @@ from .._common.tensor_files import load_weights, read_tensors, write_tensors
 from .config import INFERENCE_SETTINGS, ModelConfig
 from .network import PSNet
 
-FORMAT, VERSION = "psnet", 1
+FORMAT, VERSION = "psnet", 2
+# The settings that each version added, as earlier models had them.
+_ADDED = {2: {"view_reader": False, "dilated": False}}
 
 
 def save(model: PSNet, folder: str | os.PathLike[str]) -> None:
@@ -36,7 +38,7 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, **setting
     where = usable_device(device)
     try:
         found = model_folder(folder)
-        config = load_config(found, FORMAT, VERSION, ModelConfig)
+        config = load_config(found, FORMAT, VERSION, ModelConfig, _ADDED)
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
             model = PSNet(**vars(config) | settings)
         load_weights(model, read_tensors(found / "model.safetensors")[0], "model.safetensors")
