@@ -3,11 +3,13 @@
 import errno
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from typer.testing import CliRunner
 import reprcnn
 import sphgeom
 import stand_in
-from reprcnn import folders, results
+from reprcnn import folders, planning, results
 from reprcnn.cli import app
 from reprcnn.data.labeled import LabeledSet
 from reprcnn.fingerprints import model_digest
@@ -200,15 +202,144 @@ def dying_at_the_ledger(dumps):
 
 
 def test_a_full_disk_ends_the_run_and_keeps_what_was_saved(command, monkeypatch):
-    def full(_, path):
+    def full(_, path, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
     command("in/10.png")
     write_images("in", range(40, 60))
     monkeypatch.setattr(sphgeom, "write_panorama", full)
     result = command("in")
-    assert (result.exit_code, len(result.seen), list(longitudes())) == (1, 2, ["10"])
+    assert (result.exit_code, len(result.seen), list(longitudes())) == (1, 2, ["10", "20"])
     assert result.stderr == "error: out/20.jpg: No space left on device\n"
+
+
+def test_a_picture_that_cannot_be_drawn_costs_no_labels(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sphgeom, "draw_boxes", lambda *_: np.empty(2**60, np.uint8))
+        assert command("in").stderr.count("not enough memory") == 3
+    assert command("in").seen is None
+    assert len(list(Path("out").glob("*.jpg"))) == 3
+
+
+def test_a_result_that_a_power_cut_emptied_is_done_again(command):
+    command("in/10.png")
+    Path("out/.labels-1-a.json").touch()
+    result = command("in")
+    assert (result.seen, result.exit_code, list(Path("out").glob(".labels-*"))) == ([20, 30], 0, [])
+
+
+def test_a_label_file_that_is_broken_for_a_while_fails_no_image():
+    seen_by()
+    path = Path("out/labels.json")
+    whole = path.read_text()
+    detector = Brightness("other", lambda seen: path.write_text("{" if len(seen) < 2 else whole))
+    assert reprcnn.detect_files("in", "out", model=detector).errors == []
+    assert seen_by(identity="other") == []
+
+
+def test_a_correction_saved_while_the_file_is_being_merged_is_kept(monkeypatch):
+    seen_by()
+    write_images("in", [40])
+    edits, in_order = [move_first_box], results._in_order
+
+    def interrupted(*given):
+        if edits:
+            edit(edits.pop())
+        return in_order(*given)
+
+    monkeypatch.setattr(results, "_in_order", interrupted)
+    seen_by()
+    assert longitudes() == {"10": [-5], "20": [20], "30": [30], "40": [40]}
+
+
+def test_labels_and_corrections_follow_files_that_are_moved(command):
+    clip("in/clip.mp4"), shutil.copy("in/30.png", "in/twin.png")
+    command("in", "--every=1")
+    edit(move_first_box)
+    before = longitudes()
+    Path("in/10.png").rename("in/renamed.png"), Path("in").rename("archive")
+    result = command("archive", "--every=1")
+    assert (result.seen, result.stderr) == (None, "")
+    assert "corrected by hand: 1" in result.stdout
+    assert longitudes() == {"renamed": before.pop("10"), **before}
+    assert all(image.path.exists() for image in sphgeom.read_labels("out/labels.json").images)
+
+
+def test_labels_follow_when_their_folder_is_moved_or_linked(command):
+    command("in")
+    edit(move_first_box)
+    Path("far/away").mkdir(parents=True), Path("out").rename("far/away/out")
+    Path("out").symlink_to("far/away/out")
+    assert command("in").seen is None
+    assert longitudes("far/away/out/labels.json") == {"10": [-5], "20": [20], "30": [30]}
+    assert all(image.path.exists() for image in sphgeom.read_labels("out/labels.json").images)
+
+
+def test_a_touched_file_is_read_through_only_once(monkeypatch):
+    seen_by()
+    os.utime("in/10.png", (1, 1))
+    read, file_digest = [], planning.file_digest
+    monkeypatch.setattr(
+        planning, "file_digest", lambda path: read.append(path) or file_digest(path)
+    )
+    assert (seen_by(), seen_by(), read) == ([], [], [Path("in/10.png")])
+
+
+def test_a_file_that_changes_before_its_turn_gets_its_true_size():
+    write_images("in", [40, 50])
+    detector = Brightness(before=lambda seen: seen or sphgeom.write_image(big, "in/50.png"))
+    big = flat(50, (32, 64))
+    reprcnn.detect_files("in", "out", model=detector)
+    assert seen_by() == [50]
+    assert sphgeom.read_labels("out/labels.json").images[-1].size == (32, 64)
+
+
+def test_labels_that_are_not_this_runs_are_told_of(command):
+    command("in")
+    edit(move_first_box)
+    sphgeom.write_image(flat(11), "in/10.png"), Path("in/20.png").unlink()
+    write_images("in", [40]), write_model(weights="two")
+    mixed, changed, gone = command("in/10.png", "in/40.png").stderr.splitlines()
+    assert "another model or minimum score made 2 " in mixed
+    assert re.search(r"changed since their labels were corrected, .*10\.png$", changed)
+    assert re.search(r"are gone, .*20\.png$", gone)
+    assert longitudes() == {"10": [-5], "20": [20], "30": [30], "40": [40]}
+
+
+def test_untouched_labels_that_were_exported_and_imported_are_no_correction(command):
+    command("in")
+    sphgeom.export_views("out/labels.json", "flat")
+    sphgeom.write_labels(sphgeom.import_views("flat").labels, "out/labels.json")
+    write_model(weights="two")
+    assert command("in").seen == [10, 20, 30]
+
+
+def test_too_many_images_are_refused_before_the_model_is_loaded(command, monkeypatch):
+    monkeypatch.setattr(planning, "MOST_IMAGES", 4)
+    assert command("in").exit_code == 0
+    for arguments in (["in", str(clip())], ["clip.mp4"], ["clip.mp4", "--every=0"]):
+        result = command(*arguments)
+        assert (result.exit_code, result.seen) == (1, None)
+        assert "and the limit is 4;" in result.stderr
+
+
+def test_a_wrong_extent_is_one_line_for_all_files(command):
+    assert len(command("in", "--extent", "0", "50", "9", "-50").stderr.splitlines()) == 1
+
+
+def test_a_damaged_ledger_loses_nothing():
+    seen_by()
+    edit(move_first_box)
+    files = {path: path.read_bytes() for path in map(Path, ("out/labels.json", "out/.origins"))}
+    rng, ledger = np.random.default_rng(0), files[Path("out/.origins")].decode()
+    for _ in range(12):
+        start, end = sorted(rng.choice([i for i, c in enumerate(ledger) if c in '",:[]'], 2))
+        for path in (*Path("out").glob("labels-before*"), *files):
+            path.write_bytes(files[path]) if path in files else path.unlink()
+        Path("out/.origins").write_text(ledger[: start + 1] + rng.choice(["", "7"]) + ledger[end:])
+        with warnings.catch_warnings(action="ignore", category=sphgeom.LabelWarning):
+            seen_by()
+        assert [-5] in [longitudes(path)["10"] for path in Path("out").glob("labels*.json")]
 
 
 def test_the_next_image_is_read_during_detection_but_not_all_of_them(monkeypatch):
@@ -251,7 +382,8 @@ def test_a_rerun_of_a_video_does_only_what_is_new(command):
     assert command("clip.mp4", "--video").seen is None
     assert Path("out/clip.mp4").stat().st_mtime_ns == written
     clip(times=TIMES[:6], start=50)
-    assert tens(command("clip.mp4", "--video").seen) == [5, 10]
+    result = command("clip.mp4", "--video")
+    assert (tens(result.seen), "drops 2 outdated frames" in result.stderr) == ([5, 10], True)
     assert (list(longitudes()), drawn_times()) == ([0, 5], [0, 1.7])
 
 
@@ -259,6 +391,7 @@ def test_a_folders_videos_are_taken_when_asked_for_or_alone(command):
     clip("in/a.mp4"), clip("clips/b.mp4")
     assert command("in").seen == [10, 20, 30]
     assert tens(command("in", "--every", "9").seen) == [0]
+    assert tens(command("in", "--video").seen) == [5, 7]
     assert tens(command("clips").seen) == [0, 5, 7]
 
 

@@ -21,7 +21,11 @@ def file_digest(path: Path) -> str:
 def file_stamp(path: Path) -> str:
     """While this stays the same, a file need not be read to know that its digest has."""
     status = path.stat()
-    return digest([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    return f"{status.st_size}-{digest([status.st_mtime_ns, status.st_ctime_ns])}"
+
+
+def stamped_size(stamp: str) -> str:
+    return stamp.partition("-")[0]
 
 
 def model_digest(model: Detector | str | os.PathLike[str]) -> str | None:

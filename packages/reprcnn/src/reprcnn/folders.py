@@ -12,6 +12,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 import sphgeom
+from sphgeom.atomic import check_writable
 from sphgeom.batch import Batch
 from sphgeom.video import Eye, check_every
 
@@ -22,7 +23,7 @@ from .detector import Detector
 from .fingerprints import model_digest
 from .loading import load
 from .pipeline import Pipeline
-from .planning import Input, frames_by_video, make_plan, open_inputs
+from .planning import Input, find_moves, keys_by_file, make_plan, open_inputs
 from .results import Entry, LabelLog
 from .team import Team, TorchrunTeam
 
@@ -82,25 +83,28 @@ def detect_files(
     team = TorchrunTeam() if distributed else Team()
     # Every process makes the same plan, and the first speaks for all.
     with redirect_stderr(io.StringIO()) if team.rank else nullcontext():
-        batch = Batch(paths, out, "detect", videos="alone" if every is None else "always")
+        about_video = every is not None or eye is not None or video
+        batch = Batch(paths, out, "detect", videos="always" if about_video else "alone")
         if batch.out_is_file:
             raise ValueError(f"{batch.out}: names a file, but the results need a folder")
         log = LabelLog(batch.folder)
         entries, named = log.entries(), len(batch.sources)
         if resume:
-            known = {entry.labels.images[0].path.resolve() for entry in entries.values()}
+            known = {entry.image.path.resolve() for entry in entries.values()}
             batch.sources = [
                 each
                 for each in batch.sources
                 if sphgeom.is_video(each) or each.resolve() not in known
             ]
         # A mistyped name is reported at once, and not after a model has been fetched for it.
-        opened = open_inputs(batch, seconds, extent, eye)
+        opened = open_inputs(batch, log, seconds, extent, eye)
         weights = model_digest(model) if opened else None
+        if moves := find_moves(opened, entries):
+            log.follow(moves)
+            entries = log.entries()
         plan = make_plan(opened, log, entries, weights, min_score, resume)
-        if plan.outdated:
-            message = f"another model or minimum score made {plan.outdated:,} of the images' labels"
-            warnings.warn(f"{log.path}: {message}", sphgeom.LabelWarning, stacklevel=2)
+        for doubt in plan.doubts:
+            warnings.warn(f"{log.path}: {doubt}", sphgeom.LabelWarning, stacklevel=2)
     suffixes = {
         each: ".mp4" if video and sphgeom.is_video(each.source) else ".jpg" for each in opened
     }
@@ -109,10 +113,10 @@ def detect_files(
 
     detector = None
     if any(each.wanted for each in opened):
-        _make_writable(batch.folder)
+        check_writable(batch.folder)
         detector = model if isinstance(model, Detector) else load(model, device=team.device(device))
     work = [(pictures[each].name, [image.frame for image in each.wanted]) for each in opened]
-    if len(set(team.gather(digest([ascii(work), weights, min_score]), hours=0.5))) > 1:
+    if len(set(team.gather(digest([ascii(work), weights, min_score])))) > 1:
         raise ValueError("torchrun's processes differ in their inputs, model or folder of results")
     if detector is not None:
         with log:
@@ -124,31 +128,26 @@ def detect_files(
 
     results = _results(pipeline, log.entries() if detector or plan.obsolete else entries)
     errors = [error["error"] for error in batch.errors]
-    errors[reported:] = [line for lines in team.gather(errors[reported:]) for line in lines]
+    shared = team.gather(errors[reported:], hours=24)  # one may be drawing a long video
+    errors[reported:] = [line for lines in shared for line in lines]
     done = [result for each, result in results.items() if each.wanted]
     earlier = [result for each, result in results.items() if not each.wanted]
     skipped = named - len(batch.sources) + len(earlier)
     return Run(log.path, done, skipped, errors, [] if resume else earlier, plan.corrected)
 
 
-def _make_writable(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        raise ValueError(f"{folder}: the folder is read-only, so results cannot go in it")
-
-
 def _results(pipeline: Pipeline, entries: dict[str, Entry]) -> dict[Input, Finished]:
     """Each input's result, once the pictures that are missing or outdated have been drawn."""
-    frames, results, undrawn = frames_by_video(entries), {}, []
+    by_file, results, undrawn = keys_by_file(entries), {}, []
     for each, picture in pipeline.pictures.items():
-        key = pipeline.log.key(sphgeom.LabeledImage(each.source))
         is_video = sphgeom.is_video(each.source)
-        own = [entries[name] for name in frames.get(key, [key]) if name in entries]
+        own = [entries[key] for key in by_file.get(each.key, [])]
         if each in pipeline.failed and not (is_video and own):
             continue
         if not own:
             raise ValueError(
-                f"{pipeline.log.path}: lacks {each.source}; every process must share this folder"
+                f"{pipeline.log.path}: lacks {each.source}: it was taken out during the run, or "
+                "torchrun's processes do not share this folder"
             )
         if (is_video or not each.wanted) and not pipeline.is_drawn(each, own):
             undrawn.append((each, own))

@@ -1,6 +1,9 @@
 """`load`: from a model's name to a detector."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ._common.hub import model_folder, refusal
 from ._common.saved_format import read_config
@@ -8,6 +11,19 @@ from .defaults import DEFAULT_MODEL, FORMAT
 from .detector import Detector
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """The imports make a million objects that all stay, and searching them is time lost."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collections()
 def load(
     name_or_folder: str | os.PathLike[str] = DEFAULT_MODEL, *, device: str | None = None
 ) -> Detector:

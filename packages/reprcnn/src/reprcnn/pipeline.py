@@ -55,10 +55,12 @@ class Pipeline:
         overlap = all(prod(each.images[0].size or ()) <= _MOST_PIXELS for each in inputs)
         panoramas = prefetched(self._read, self._tasks(inputs), int(overlap))
         # The first process shows how far they all are.
-        progress = iter(()) if self.team.rank else tracked(range(total), "Detecting", total)
+        progress = (
+            n for n in (() if self.team.rank else tracked(range(total), "Detecting", total))
+        )
         saving: Future[None] | None = None
         # Leaving the block waits for the last save, so Ctrl-C loses nothing that was found.
-        with ThreadPoolExecutor(1) as saver, closing(panoramas):
+        with ThreadPoolExecutor(1) as saver, closing(panoramas), closing(progress):
             for task, panorama in filter(None, panoramas):
                 next((number for number in progress if number >= task.number), None)
                 with self._attempt(task.input):
@@ -93,11 +95,11 @@ class Pipeline:
         with self._attempt(each):
             labels = sphgeom.Labels.for_image(image, found.boxes, found.names, found.scores)
             origin = Origin(each.job, each.stamp, each.content)
+            self.log.add(labels, origin)  # first, as a rerun can draw the picture from it
             if image.frame is None:
                 drawn = sphgeom.draw_boxes(panorama, found.boxes, found.names, found.scores)
-                sphgeom.write_panorama(drawn, self.pictures[each])
+                sphgeom.write_panorama(drawn, self.pictures[each], metadata_from=each.source)
                 self._record(each, [Entry(labels, origin)])
-            self.log.add(labels, origin)
 
     def is_drawn(self, each: Input, entries: list[Entry]) -> bool:
         """Whether an earlier run left a picture of just these labels."""

@@ -14,7 +14,8 @@ import os
 import secrets
 import time
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -27,12 +28,12 @@ from filelock import FileLock
 import sphgeom
 from sphgeom.batch import relative_to
 
-from .fingerprints import labels_digest
+from .fingerprints import file_stamp, labels_digest
 
 # A file of up to this many images is always rewritten. A longer one gets this share of the time.
 _SHORT_FILE = 100
 _REWRITE_SHARE = 0.02
-_ADVICE = "it is left as it is, so choose another folder for the results"
+_ADVICE = "choose another folder for the results"
 
 
 class Origin(NamedTuple):
@@ -49,6 +50,10 @@ class Entry(NamedTuple):
 
     labels: sphgeom.Labels
     origin: Origin | None
+
+    @property
+    def image(self) -> sphgeom.LabeledImage:
+        return self.labels.images[0]
 
     @property
     def corrected(self) -> bool:
@@ -80,8 +85,28 @@ class LabelLog:
         name = f".labels-{time.time_ns():020}-{secrets.token_hex(4)}.json"
         sphgeom.write_labels(replace(labels, extra={"origin": origin}), self.path.with_name(name))
         start = time.monotonic()
-        if start >= self._next_rewrite and len(self._fold_in()[0].images) > _SHORT_FILE:
-            self._next_rewrite = start + (time.monotonic() - start) / _REWRITE_SHARE
+        if start < self._next_rewrite:
+            return
+        with suppress(ValueError):  # someone is editing the file; the last rewrite will say so
+            if len(self._fold_in()[0].images) <= _SHORT_FILE:
+                return
+        self._next_rewrite = start + (time.monotonic() - start) / _REWRITE_SHARE
+
+    def follow(self, moves: Mapping[str, tuple[Path, str]]) -> None:
+        """Gives the images of those keys the paths and stamps that their files now have."""
+        with self.lock:
+            labels, origins = self._read()
+            images, listed = list(labels.images), {*map(self.key, labels.images)}
+            for place, image in enumerate(labels.images):
+                if (key := self.key(image)) in moves and key in origins:
+                    path, stamp = moves[key]
+                    now = self.key(moved := replace(image, path=path))
+                    if now == key or now not in listed:
+                        images[place], origins[now] = moved, origins[key]._replace(stamp=stamp)
+            # First, and with both keys: then it holds for the old file and for the new.
+            self._write_ledger(origins)
+            if images != list(labels.images):
+                sphgeom.write_labels(replace(labels, images=tuple(images)), self.path)
 
     def remove(self, keys: Collection[str]) -> None:
         """Takes images out, unless they have been corrected."""
@@ -106,12 +131,14 @@ class LabelLog:
     def _fold_in(self, removed: Collection[str] = ()) -> tuple[sphgeom.Labels, dict[str, Origin]]:
         """The waiting files go last, so a kill at any point leaves what is needed to finish."""
         with self.lock:
-            waiting, new, unsaved = self._waiting(), {}, set()
+            waiting, new, unsaved, stamp = self._waiting(), {}, set(), self._stamp()
             for path in waiting:
-                part = sphgeom.read_labels(path, "sphgeom")
-                key, found = self.key(part.images[0]), labels_digest(part)
-                new[key] = part, Origin(*part.extra.get("origin", ()))._replace(labels=found)
-                unsaved.add((key, found))
+                # A power cut can leave one empty. Its image is then not done.
+                with suppress(ValueError, LookupError, TypeError):
+                    part = sphgeom.read_labels(path, "sphgeom")
+                    key, found = self.key(part.images[0]), labels_digest(part)
+                    new[key] = part, Origin(*map(str, part.extra["origin"]))._replace(labels=found)
+                    unsaved.add((key, found))
             labels, origins = self._read(new)
             keys = [self.key(image) for image in labels.images]
             rows, replaced = labels.rows_by_image(), {}
@@ -130,12 +157,20 @@ class LabelLog:
             for key, (part, origins[key]) in new.items():
                 parts.append(_in_place_of(replaced.get(key), part))
             merged = _in_order(sphgeom.merge_labels(parts), labels)
+            if self._stamp() != stamp:  # a person has saved it meanwhile
+                return self._fold_in(removed)
             sphgeom.write_labels(merged, self.path)
-            with sphgeom.atomic_write(self._ledger) as file:
-                file.write(json.dumps({"version": 1, "images": origins}).encode())
+            self._write_ledger(origins)
             for path in waiting:
                 path.unlink()
         return merged, origins
+
+    def _stamp(self) -> str | None:
+        return file_stamp(self.path) if self.path.exists() else None
+
+    def _write_ledger(self, origins: dict[str, Origin]) -> None:
+        with sphgeom.atomic_write(self._ledger) as file:
+            file.write(json.dumps({"version": 1, "images": origins}).encode())
 
     def _back_up(self, labels: sphgeom.Labels, origins: dict[str, Origin]) -> dict[str, Origin]:
         """Labels that the ledger does not know may have been corrected, so a copy is kept."""
@@ -154,10 +189,10 @@ class LabelLog:
         try:
             labels = sphgeom.read_labels(self.path, "sphgeom")
         except ValueError as error:
-            raise ValueError(f"{error}; {_ADVICE}") from None
+            raise ValueError(f"{error}; it is left as it is, so mend it or {_ADVICE}") from None
         try:
             saved = json.loads(self._ledger.read_bytes())["images"]
-            origins = {key: Origin(*fields) for key, fields in saved.items()}
+            origins = {key: Origin(*map(str, fields)) for key, fields in saved.items()}
         except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             origins = {}  # then nothing counts as done, and nothing is replaced without a copy
         unscored = np.unique(labels.image_index[np.isnan(labels.scores)])

@@ -25,7 +25,7 @@ class Team:
         """Rising numbers below `count`. Each goes to one process."""
         return iter(range(count))
 
-    def gather(self, value: object, *, hours: float = 24) -> list[Any]:
+    def gather(self, value: object, *, hours: float = 1) -> list[Any]:
         """Waits for every process, and gives each one's `value`, which is plain JSON."""
         return [value]
 
@@ -45,7 +45,7 @@ class TorchrunTeam(Team):
         claimed = (self._store.add(key, 1) - 1 for _ in itertools.count())
         return itertools.takewhile(lambda number: number < count, claimed)
 
-    def gather(self, value: object, *, hours: float = 24) -> list[Any]:
+    def gather(self, value: object, *, hours: float = 1) -> list[Any]:
         prefix = next(_keys)
         keys = [f"{prefix}/{rank}" for rank in range(self._size)]
         try:
