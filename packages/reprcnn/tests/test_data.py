@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import reprcnn
 import sphgeom
 from reprcnn._common.checks import DataSetError
 from reprcnn._common.voc import read_voc
+from reprcnn.data import labeled
 from reprcnn.data.backgrounds import Background, Canvases
 from reprcnn.data.coco_people import read_coco_people
 from reprcnn.data.examples import Augmentation, upright
@@ -164,6 +166,24 @@ def test_people_already_in_a_background_are_ignored(tmp_path):
         assert sphgeom.box_contains(grown(labels.boxes[labels.ignore], 4), points).all()
 
 
+def test_all_of_a_videos_frames_are_backgrounds_of_one_split(voc, tmp_path):
+    from video_files import steady, write_clip
+
+    clips = [
+        write_clip(
+            tmp_path / f"{n}.mp4", steady(3), lambda k, n=n: np.full((16, 32, 3), n + k, "B")
+        )
+        for n in (50, 150)
+    ]
+    frames = [
+        sphgeom.Labels.for_image(each) for clip in clips for each in sphgeom.list_frames(clip)
+    ]
+    sphgeom.write_labels(sphgeom.merge_labels(frames), known := tmp_path / "known.json")
+    files = small_set(voc, tmp_path / "set", backgrounds=known, width=64, train=16, val=0, test=16)
+    used = [sorted(name for name in sources(file) if ".mp4" in name) for file in files.values()]
+    assert sorted(used) == [[f"{n}.mp4 frame {k}" for k in range(3)] for n in (150, 50)]
+
+
 def test_a_backgrounds_objects_are_known_by_cocos_names_too(tmp_path):
     (path,) = write_backgrounds(tmp_path, 1).iterdir()
     names = "kite", "tv", "Person", "dining table", "couch", "potted plant", "motorcycle"
@@ -217,6 +237,32 @@ def test_a_coco_file_is_refused_with_its_cause(before, after, message, tmp_path)
         read_coco_people(tmp_path, ["val2017"])
 
 
+def test_a_mutated_coco_file_is_read_or_refused_by_name(tmp_path):
+    file = write_coco(tmp_path, 1) / "annotations/instances_val2017.json"
+    tokens, rng = re.split(r"([][{},:])", file.read_text()), np.random.default_rng(0)
+    odd = ["", "-1", "0", "1e308", '"nan"', '"inf"', "9" * 30, "null", "[]", "{}", '"\\u0000"']
+    for _ in range(300):
+        changes = dict(zip(rng.integers(len(tokens), size=2), rng.choice(odd, 2), strict=True))
+        file.write_text("".join(changes.get(at, token) for at, token in enumerate(tokens)))
+        try:
+            photographs = read_coco_people(tmp_path, ["val2017"])
+        except ValueError as error:
+            photographs = []
+            assert str(error).startswith(f"{file}: ")  # noqa: PT017
+        assert all(np.isfinite(one.bounds).all() for each in photographs for one in each.objects)
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MOST_CLASSES", "2 classes"), ("MOST_OBJECTS_IN_IMAGE", "2 objects")]
+)
+def test_too_much_to_train_on_is_refused_before_decoding(limit, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(labeled, limit, 1)
+    labels = sphgeom.Labels.for_image(tmp_path / "none.jpg", [[0, 0, 9, 9]] * 2, ["a", "b"])
+    sphgeom.write_labels(labels, tmp_path / "labels.json")
+    with pytest.raises(ValueError, match=f"has {message}, and training takes 1 "):
+        reprcnn.train(tmp_path / "labels.json", tmp_path / "run", recipe="tiny")
+
+
 def test_bad_sources_are_named_and_left_out(voc, tmp_path):
     year = voc / "VOCdevkit/VOC2012"
     (year / "JPEGImages/VOC2012-train-0.jpg").write_bytes(b"nothing")
@@ -252,7 +298,7 @@ def test_synthesis_finishes_its_own_folder_and_touches_no_other(voc, tmp_path):
     assert contents(tmp_path / "set") == whole
     with pytest.raises(ValueError, match="is not empty"):
         small_set(voc, voc, width=64)
-    with pytest.raises(ValueError, match="has 2 panoramas; each split needs its own"):
+    with pytest.raises(ValueError, match="has 2 panoramas or videos; each split needs its own"):
         small_set(voc, tmp_path / "new", backgrounds=write_backgrounds(tmp_path / "two", 2))
     with pytest.raises(ValueError, match=r"has no ImageSets/Main/tran\.txt"):
         small_set(voc, tmp_path / "new", train_sets=["tran"])

@@ -13,7 +13,7 @@ import sphgeom
 from reprcnn import ops
 from reprcnn._common.backbones import freeze_up_to
 from reprcnn._common.precision import fast_dtype
-from reprcnn.model import reprojection
+from reprcnn.model import matching, reprojection
 from reprcnn.model.anchors import fit_anchors, fixed_views, spherical_anchors
 from reprcnn.model.backbone import make_backbone
 from reprcnn.model.config import PAPER_ANCHORS, ModelConfig
@@ -126,6 +126,15 @@ def test_matching_follows_the_thresholds(name, iou):
             assert matched[row].tolist() == pytest.approx(boxes[ious.argmax()])
         else:
             assert labels[row] == (BACKGROUND if ious.max() < 0.3 else NEITHER)
+
+
+def test_a_crowd_matched_a_few_at_a_time_is_matched_as_a_whole(monkeypatch):
+    anchors, boxes = spherical_anchors((8, 16), PAPER_ANCHORS), scattered(30, fov=(20, 95)).tolist()
+    crowd = truth([*boxes[:20], boxes[0]], range(1, 22), boxes[20:])
+    given = anchors, crowd, replace(OBJECTIVE, nearest=6), OVERLAPS["exact"]
+    whole = match(*given)
+    monkeypatch.setattr(matching, "_MOST_PAIRS", 4 * len(anchors))
+    assert all(map(torch.equal, match(*given), whole))
 
 
 def test_an_object_that_no_anchor_touches_gets_the_nearest():

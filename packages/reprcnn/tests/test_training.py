@@ -27,6 +27,7 @@ from reprcnn._common.training.optimizer import make_optimizer, set_rate
 from reprcnn.cli import app
 from reprcnn.training import runs
 from reprcnn.training.experiments import EXPERIMENTS
+from stand_in import Brightness
 from training_support import lone_objects, same_weights, weights, write_voc
 
 REPRCNN = Path(sys.executable).with_name("reprcnn")
@@ -313,6 +314,25 @@ def test_eval_lists_every_missing_image_and_overwrites_nothing(data, brief, tmp_
     assert 0 < len(sphgeom.read_labels(tmp_path / "found.json")) <= 8 * 3
 
 
+def test_scoring_decodes_each_image_once_and_lists_all_that_are_damaged(
+    data, tmp_path, monkeypatch
+):
+    truth = sphgeom.read_labels(shutil.copytree(data.parent, tmp_path / "set") / data.name)
+    read, original = [], sphgeom.read_labeled
+    monkeypatch.setattr(sphgeom, "read_labeled", lambda each: read.append(each) or original(each))
+    reprcnn.detect_labeled(Brightness(), truth)
+    assert read == list(truth.images)
+    for image in truth.images[2::4]:
+        os.truncate(image.path, 900)
+    with pytest.raises(ValueError, match=r"(?s)has 2 problems.*000002.*000006"):
+        reprcnn.detect_labeled(Brightness(), truth)
+
+
+def test_eval_learns_that_it_cannot_write_before_it_loads_the_model(data):
+    for option in (f"--out={data}/found.json", f"--plots={data}/plots"):
+        assert "Not a directory" in command("eval", "nowhere", data, option, status=1).stderr
+
+
 def change_config(change):
     def damage(folder):
         document = json.loads((folder / "config.json").read_text())
@@ -378,6 +398,16 @@ def test_every_experiment_runs_and_trains_each_stage_once(data, tmp_path, monkey
     again = command("experiment", "all", *arguments).stdout
     assert all(printed[name].partition("Results:")[0] in again for name in EXPERIMENTS)
     assert reprcnn.load(tmp_path).classes == ("blue", "green", "red")
+
+
+def test_test_sets_of_one_name_keep_their_own_results(data, brief, tmp_path):
+    run, test = shutil.copytree(brief, tmp_path / "run"), data.with_name("test.json")
+    sphgeom.write_labels(sphgeom.read_labels(data), tmp_path / "test.json")
+    for truth, name in ((test, "test"), (tmp_path / "test.json", "test-2"), (test, "test")):
+        printed = command("experiment", "full", data, truth, "--out", run, *options(steps(2)))
+        assert printed.stdout.endswith(f"{name}\n")
+    tables = [json.loads(file.read_text()) for file in sorted(run.glob("results/*/full.json"))]
+    assert [row["objects"] for [row] in tables] == [3, 8]
 
 
 @pytest.mark.gpu

@@ -149,6 +149,10 @@ def evaluate(
     settings = {
         name.removeprefix("model."): value for name, value in parse_settings(changes).items()
     }
+    from sphgeom.atomic import check_writable
+
+    for place in filter(None, (out and out.parent, plots)):
+        check_writable(place)
     labels = sphgeom.read_labels(truth)
     from .loading import load
     from .scoring import detect_labeled
@@ -211,4 +215,4 @@ def experiment(
         shown = None if title == "latitude" else 4
         terminal.print_table(headers[:shown], [row[:shown] for row in rows])
     if tables:
-        terminal.say(f"Results: {out / 'results' / test.stem}")
+        terminal.say(f"Results: {results[0].folder}")

@@ -37,6 +37,11 @@ class Background:
     def path(self) -> Path:
         return self.image.path
 
+    @property
+    def name(self) -> str:
+        is_frame = sphgeom.is_video(self.path)
+        return f"{self.path.name} frame {self.image.frame}" if is_frame else self.path.name
+
 
 def list_backgrounds(source: Path) -> list[Background]:
     """The panoramas in a folder, or those of a label file with their objects."""
@@ -68,7 +73,7 @@ class Canvases:
         kinds = np.array([places.get(_meaning(name), -1) for name in background.names], np.intp)
         rows = np.flatnonzero(kinds >= 0)
         boxes = sphgeom.rotate_boxes(background.boxes[rows], turn @ _MIRROR if mirrored else turn)
-        ignored, sources = np.ones(len(rows), bool), (background.path.name,)
+        ignored, sources = np.ones(len(rows), bool), (background.name,)
         return Example(sphgeom.Panorama(image), upright(boxes), kinds[rows], ignored, sources)
 
     def _read(self, background: Background, mirrored: bool) -> Pixels:

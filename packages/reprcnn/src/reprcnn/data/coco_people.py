@@ -1,9 +1,11 @@
 """The people in COCO's own layout."""
 
 import codecs
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
@@ -13,13 +15,14 @@ from .._common.photographs import FlatObject, Photograph
 
 # COCO labels a hand at the picture's edge as a person. These keep what can be told for one.
 _LEAST_HEIGHT, _WIDEST, _LEAST_FILL = 64, 1.5, 0.25
+_Side: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class _Image(msgspec.Struct):
     id: int
     file_name: str
-    height: int
-    width: int
+    height: _Side
+    width: _Side
 
 
 class _Category(msgspec.Struct):
@@ -87,6 +90,8 @@ def _people(document: _Coco) -> dict[int, list[FlatObject]]:
 def _ring(coordinates: list[float]) -> Floats:
     if len(coordinates) % 2:
         raise ValueError("a polygon of its segmentation has an x with no y")
+    if not math.isfinite(sum(coordinates)):
+        raise ValueError("a polygon of its segmentation has a number that is not finite")
     return np.reshape(coordinates, (-1, 2))
 
 

@@ -13,6 +13,9 @@ from .._common.checks import DataSetError, try_each
 from .._common.ownership import digest
 from .examples import Example
 
+# A step holds each anchor's logit for every class, and matches it with every object.
+MOST_CLASSES, MOST_OBJECTS_IN_IMAGE = 2_000, 10_000
+
 
 def read_labeled(image: sphgeom.LabeledImage) -> sphgeom.Panorama:
     """The image or frame as RGB uint8. An extent in its labels overrides the file's own tags."""
@@ -37,6 +40,20 @@ class LabeledSet:
     def boxes(self) -> Floats:
         """Of the objects that are to be found."""
         return self.labels.boxes[~self._ignored]
+
+    def check_size(self) -> None:
+        """Refuses more than training takes, without decoding anything."""
+        if len(self.classes) > MOST_CLASSES:
+            raise ValueError(
+                f"{self.path}: has {len(self.classes):,} classes, and training takes "
+                f"{MOST_CLASSES:,} at most"
+            )
+        for image, rows in zip(self.labels.images, self._rows, strict=True):
+            if len(rows) > MOST_OBJECTS_IN_IMAGE:
+                raise ValueError(
+                    f"{self.path}: {image} has {len(rows):,} objects, and training takes "
+                    f"{MOST_OBJECTS_IN_IMAGE:,} in an image at most"
+                )
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         labels, rows = self.labels, self._rows[index]

@@ -1,7 +1,6 @@
 """The paper's synthetic sets: their sources split three ways, and written as images and labels."""
 
 import functools
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import msgspec
 import numpy as np
 
 import sphgeom
+from sphgeom.atomic import check_writable
 
 from .._common.checks import try_each
 from .._common.ownership import digest, owning
@@ -21,6 +21,7 @@ from .._common.prefetch import prefetched
 from .._common.progress import tracked
 from .._common.settings import checked
 from .._common.voc import read_voc, voc_has_set
+from ..fingerprints import file_digest
 from .backgrounds import Background, Canvases, list_backgrounds
 from .coco_men import CocoMen
 from .coco_people import read_coco_people
@@ -99,6 +100,7 @@ def synthesize(
     plan = checked(msgspec.to_builtins(plan), Synthesis)
     if backgrounds is not None and folder.resolve().is_relative_to(Path(backgrounds).resolve()):
         raise ValueError(f"{folder}: is in {backgrounds}, so its images would become backgrounds")
+    check_writable(folder)
     generators = _generators(plan, folder)
     files = {split: folder / f"{split}.json" for split in generators}
     with owning(folder / "synthesis.json", plan, resume=True):
@@ -152,15 +154,9 @@ def _generators(plan: Synthesis, folder: Path) -> dict[str, Generator]:
 
     scenery: Mapping[str, Sequence[Background]] = dict.fromkeys(wanted, ())
     if plan.backgrounds is not None:
-        place = Path(os.path.normpath(folder.resolve() / plan.backgrounds))
-        readable, problems = try_each(_tried_background, list_backgrounds(place), "Checking")
-        leave_out(problems)
-        distinct, least = _distinct(readable), len({*wanted, "train"})
-        if len(distinct) < least:
-            raise ValueError(
-                f"{place}: has {len(distinct)} panoramas; each split needs its own, so {least}"
-            )
-        scenery = _divided(distinct, wanted, ["val", "test"], plan)
+        scenery = _scenery(
+            Path(os.path.normpath(folder.resolve() / plan.backgrounds)), wanted, plan
+        )
 
     generators: dict[str, Generator] = {}
     for split in wanted:
@@ -183,6 +179,22 @@ def _usable(photographs: list[Photograph]) -> list[Photograph]:
     return _distinct(readable)
 
 
+def _scenery(place: Path, wanted: Sequence[str], plan: Synthesis) -> dict[str, list[Background]]:
+    """Each split's backgrounds. A video's frames are much alike, so they all go to one."""
+    readable, problems = try_each(_tried_background, list_backgrounds(place), "Checking")
+    leave_out(problems)
+    by_file: dict[Path, list[Background]] = {}
+    for each in readable:
+        by_file.setdefault(each.path, []).append(each)
+    files, least = _distinct([own[0] for own in by_file.values()]), len({*wanted, "train"})
+    if len(files) < least:
+        raise ValueError(
+            f"{place}: has {len(files)} panoramas or videos; each split needs its own, so {least}"
+        )
+    shares = _divided(files, wanted, ["val", "test"], plan).items()
+    return {split: [each for file in own for each in by_file[file.path]] for split, own in shares}
+
+
 def _tried_background(background: Background) -> Background:
     read_labeled(background.image)
     return background
@@ -194,7 +206,7 @@ def _distinct(sources: list[Source]) -> list[Source]:
     repeats = Counter(lengths)
     first: dict[object, Source] = {}
     for source, length in zip(sources, lengths, strict=True):
-        key = length if repeats[length] == 1 else hashlib.sha256(source.path.read_bytes()).digest()
+        key = length if repeats[length] == 1 else file_digest(source.path)
         first.setdefault(key, source)
     return list(first.values())
 
@@ -212,11 +224,9 @@ def _divided(
 
 
 def _sources_digest(generator: Generator) -> str:
-    sources: list[Photograph | Background] = [
-        *generator.photographs,
-        *generator.canvases.backgrounds,
-    ]
-    return digest([ascii(each.path.name) for each in sources])
+    names = [each.path.name for each in generator.photographs]
+    names += [each.name for each in generator.canvases.backgrounds]
+    return digest([ascii(name) for name in names])
 
 
 def _write_split(plan: Synthesis, split: str, generator: Generator, file: Path) -> None:

@@ -15,6 +15,8 @@ from .sphiou import Overlap
 BACKGROUND, NEITHER = 0, -1
 # So much of a box inside an ignored object or a crowd, and it may well be a part of it.
 _MOSTLY = 0.5
+# Objects are matched a few at a time, so that a crowd needs no more memory than this many pairs.
+_MOST_PAIRS = 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,20 +52,26 @@ def match(
 ) -> tuple[Tensor, Tensor]:
     """Each reference's class, `BACKGROUND` or `NEITHER`, and the box of the object that it has."""
     labels = references.new_full((len(references),), BACKGROUND, dtype=torch.int64)
-    if len(truth.ignored):
-        labels.masked_fill_(_excused(references, truth.ignored, objective.negative), NEITHER)
+    step = max(1, _MOST_PAIRS // max(1, len(references)))
+    for first in range(0, len(truth.ignored), step):
+        excused = _excused(references, truth.ignored[first : first + step], objective.negative)
+        labels.masked_fill_(excused, NEITHER)
     if not len(truth.boxes):
         return labels, references
-    ious = overlap.iou(truth.boxes, references)
-    best, owner = ious.max(0)
-    positive = best >= objective.positive
-    if objective.nearest:
-        # Distance settles ties, and finds anchors for an object so small that none overlaps it.
-        gaps = (2 - 2 * directions(truth.boxes) @ directions(references).T).clamp(min=0).sqrt()
-        fits, chosen = (ious - 0.01 * gaps).topk(min(objective.nearest, len(references)))
-        claim, claimant = torch.full_like(ious, -torch.inf).scatter_(1, chosen, fits).max(0)
-        owner = torch.where(claim.isfinite(), claimant, owner)
-        positive |= claim.isfinite()
+    overlapping = claiming = references.new_full(labels.shape, -torch.inf), torch.zeros_like(labels)
+    for first in range(0, len(truth.boxes), step):
+        boxes = truth.boxes[first : first + step]
+        ious = overlap.iou(boxes, references)
+        overlapping = _best_so_far(overlapping, ious, first)
+        if objective.nearest:
+            # Distance settles ties, and finds anchors for an object so small that none overlaps it.
+            gaps = (2 - 2 * directions(boxes) @ directions(references).T).clamp(min=0).sqrt()
+            fits, chosen = (ious - 0.01 * gaps).topk(min(objective.nearest, len(references)))
+            claims = torch.full_like(ious, -torch.inf).scatter_(1, chosen, fits)
+            claiming = _best_so_far(claiming, claims, first)
+    (best, owner), (claim, claimant) = overlapping, claiming
+    owner = torch.where(claim.isfinite(), claimant, owner)
+    positive = (best >= objective.positive) | claim.isfinite()
     labels.masked_fill_(best >= objective.negative, NEITHER)
     return torch.where(positive, truth.classes[owner], labels), truth.boxes[owner]
 
@@ -84,6 +92,14 @@ def sample(
     rank = luck if hardness is None else hardness
     negatives = _highest(labels == BACKGROUND, rank, objective.samples - len(positives))
     return torch.cat([positives, negatives])
+
+
+def _best_so_far(
+    before: tuple[Tensor, Tensor], values: Tensor, first: int
+) -> tuple[Tensor, Tensor]:
+    """Each column's greatest value and its row, after more rows that are numbered from `first`."""
+    best, rows = values.max(0)
+    return best.maximum(before[0]), torch.where(best > before[0], rows + first, before[1])
 
 
 def _highest(among: Tensor, rank: Tensor, count: int) -> Tensor:

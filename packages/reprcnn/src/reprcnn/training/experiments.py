@@ -1,5 +1,6 @@
 """The paper's experiments (sections 4.2 and 4.3), and ours. Each row is a setting of one model."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -73,12 +74,16 @@ EXPERIMENTS: dict[str, tuple[Row, ...]] = {
 
 @dataclass(frozen=True)
 class Result:
-    """A row's VOC scores, its median `seconds` a panorama, and the paper's mAP from 0 to 1."""
+    """A row's VOC scores, its median `seconds` a panorama, and the paper's mAP from 0 to 1.
+
+    `folder` has its table.
+    """
 
     name: str
     scores: sphgeom.Evaluation
     seconds: float
     paper: float | None
+    folder: Path
 
     def to_dict(self) -> dict[str, Any]:
         plain = {"name": self.name, "seconds": self.seconds, "paper_ap50": self.paper}
@@ -117,8 +122,9 @@ def run_experiment(
             files = [_detections(run, row, truth, fingerprint) for row in EXPERIMENTS[each]]
             if run.processes.fabric.is_global_zero:
                 rows = zip(EXPERIMENTS[each], files, strict=True)
-                results[each] = [_scored(*pair, truth, run.recipe) for pair in rows]
-                _report(each, results[each], run.folder / "results" / truth.path.stem)
+                folder = _results_folder(run.folder / "results", truth.path.stem, fingerprint)
+                results[each] = [_scored(*pair, truth, run.recipe, folder) for pair in rows]
+                _report(each, results[each], folder)
         run.save()
     return results
 
@@ -140,12 +146,25 @@ def _detections(run: Run, row: Row, truth: LabeledSet, fingerprint: str) -> Path
     return file
 
 
-def _scored(row: Row, file: Path, truth: LabeledSet, recipe: Recipe) -> Result:
+def _results_folder(parent: Path, stem: str, fingerprint: str) -> Path:
+    """`stem`, or `stem-2` and so on if that has the results of another test set."""
+    for number in itertools.count(1):
+        folder = parent / (stem if number == 1 else f"{stem}-{number}")
+        mark = folder / f".test-{fingerprint}"
+        if mark.exists() or not any(folder.glob("*")):
+            break
+    folder.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    return folder
+
+
+def _scored(row: Row, file: Path, truth: LabeledSet, recipe: Recipe, folder: Path) -> Result:
     found = sphgeom.read_labels(file, "sphgeom")
     scores = sphgeom.evaluate(truth.labels, found, protocol="voc", overlap=recipe.scoring_overlap)
-    kind = truth.labels.extra.get("synthesis", {}).get("kind")
+    note = truth.labels.extra.get("synthesis")
+    kind = str(note.get("kind")) if isinstance(note, dict) else ""
     paper = dict(zip(("voc360", "coco-men"), row.paper, strict=True)).get(kind)
-    return Result(row.name, scores, found.extra["seconds"], paper and round(paper / 100, 4))
+    return Result(row.name, scores, found.extra["seconds"], paper and round(paper / 100, 4), folder)
 
 
 def _report(name: str, results: list[Result], folder: Path) -> None:

@@ -60,6 +60,7 @@ def open_run(
     data: LabeledSet, folder: Path, recipe: Recipe, resume: bool, hardware: Hardware | None
 ) -> Iterator["Run"]:
     """Checks the data, completes the recipe from it, and takes the folder."""
+    data.check_size()
     check_backbone(recipe.model.backbone)
     mean, std = normalisation(recipe.model.backbone)
     processes = Processes(hardware or Hardware())
