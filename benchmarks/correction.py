@@ -60,14 +60,14 @@ def corrected(folder, before, flats):
     sphgeom.write_image(np.zeros((32, 64, 3), np.uint8), folder / "a.jpg")
     labels = sphgeom.Labels.for_image(folder / "a.jpg", before, names[: len(before)])
     sphgeom.export_views(labels, folder / "flat", "coco", fov=FOV, width=SIDE)
-    document = json.loads((folder / "flat/annotations.json").read_text())
+    document = json.loads((folder / "flat/annotations/instances_default.json").read_text())
     document["categories"] = [{"id": n, "name": name} for n, name in enumerate(names)]
     document["annotations"] = [
         {"image_id": view + 1, "category_id": n, "bbox": [x0, y0, x1 - x0, y1 - y0]}
         for n, flat in enumerate(flats)
         for view, (x0, y0, x1, y1) in flat.items()
     ]
-    (folder / "flat/annotations.json").write_text(json.dumps(document))
+    (folder / "flat/annotations/instances_default.json").write_text(json.dumps(document))
     labels = sphgeom.import_views(folder / "flat").labels
     return labels.boxes, np.array([int(name.split()[1]) for name in labels.names])
 

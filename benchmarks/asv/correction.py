@@ -25,7 +25,7 @@ def correct(folder, format):
     """Makes every fifth flat box a fifth narrower, and draws two new ones in each view."""
     new = [[0.1, 0.4, 0.2, 0.1], [0.9, 0.4, 0.1, 0.1]]
     if format == "coco":
-        document = json.loads((folder / "annotations.json").read_text())
+        document = json.loads((folder / "annotations/instances_default.json").read_text())
         for annotation in document["annotations"][::5]:
             annotation["bbox"][2] *= 0.8
         document["annotations"] += [
@@ -33,7 +33,7 @@ def correct(folder, format):
             for image in document["images"]
             for box in new
         ]
-        (folder / "annotations.json").write_text(json.dumps(document))
+        (folder / "annotations/instances_default.json").write_text(json.dumps(document))
         return
     for file in folder.glob("labels/*_v*.txt"):
         rows = np.array(file.read_text().split(), float).reshape(-1, 5)

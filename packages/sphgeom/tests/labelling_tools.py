@@ -5,6 +5,7 @@ A sheet is one view's boxes: a list of `[name, x0, y0, x1, y1]` in fractions of 
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -138,11 +139,46 @@ def labelimg_on_smaller_pictures(sheets, to):
     return to
 
 
+def label_studio_oriented(sheets, to):
+    """Four corners to a line, in its YOLO_OBB format."""
+    names = classes_of(sheets)
+    put(to / "classes.txt", "".join(f"{name}\n" for name in names))
+    for stem, sheet in sheets.items():
+        rows = [(names.index(n), a, b, c, b, c, d, a, d) for n, a, b, c, d in sheet]
+        put(to / "labels" / f"{stem}.txt", "".join(" ".join(map(str, r)) + "\n" for r in rows))
+    return to
+
+
+def damaged(content, rng):
+    """With a few bytes, or one number, changed."""
+    if rng.random() < 0.5:
+        data = np.frombuffer(content, np.uint8).copy()
+        data[rng.integers(len(data), size=2)] = rng.integers(256, size=2)
+        return data.tobytes()
+    numbers = list(re.finditer(rb"[0-9.]+", content))
+    start, end = numbers[rng.integers(len(numbers))].span()
+    odd = [
+        b"0",
+        b"1",
+        b"-1",
+        b"0.5",
+        b"179.9",
+        b"1e-300",
+        b"1e308",
+        b"NaN",
+        b"null",
+        b"[]",
+        b"9" * 30,
+    ]
+    return content[:start] + odd[rng.integers(len(odd))] + content[end:]
+
+
 TOOLS = [
     cvat_yolo,
     cvat_coco,
     label_studio_coco,
     label_studio_yolo,
+    label_studio_oriented,
     roboflow_yolo,
     roboflow_coco,
     labelimg_on_smaller_pictures,

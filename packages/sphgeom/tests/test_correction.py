@@ -1,7 +1,9 @@
+import errno
 import json
 import shlex
 import shutil
 import warnings
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +25,12 @@ from labelling_tools import (
     VIEWS,
     coco_text,
     cvat_coco,
+    cvat_yolo,
+    damaged,
     open_yolo,
     outline,
     put,
+    roboflow_coco,
     roboflow_yolo,
     yolo_text,
 )
@@ -130,7 +135,7 @@ def test_the_flat_boxes_bound_what_the_pictures_show(name):
 def test_coco_holds_the_same_boxes_as_yolo():
     sheets, _ = exported()
     sphgeom.export_views(labelled(), "coco", "coco", width=SIDE)
-    coco = COCO("coco/annotations.json")
+    coco = COCO("coco/annotations/instances_default.json")
     assert len(coco.imgs) == 6
     for number, image in coco.imgs.items():
         assert Path("coco/images", image["file_name"]).exists()
@@ -195,6 +200,43 @@ def test_a_new_object_becomes_one_box(box):
     sheets, views = exported(labelled({}))
     draw(views, "cat", box)
     assert iou(box_of(imported(sheets), "cat"), box) > 0.96
+
+
+def tight_round_an_ellipse(name, box, view):
+    turn = np.linspace(0, 2 * np.pi, 200)
+    rim = sphgeom.view_to_sphere(1 + np.column_stack([np.cos(turn), np.sin(turn)]), box, (2, 2))
+    xy = sphgeom.sphere_to_view(rim, view, (1, 1))
+    return [name, *xy.min(axis=0), *xy.max(axis=0)]
+
+
+@pytest.mark.parametrize("lamp", [[45, 70, 12, 12], [20, 65, 20, 12], [-120, 75, 9, 12]])
+def test_a_box_drawn_tight_round_a_round_object_overhead(lamp):
+    sheets, views = exported(labelled({"lamp": lamp}))
+    views[UP][:] = [tight_round_an_ellipse(name, lamp, VIEWS[UP]) for name in ("lamp", "new")]
+    result = imported(sheets)
+    assert iou(box_of(result, "lamp"), lamp) > 0.75
+    assert iou(box_of(result, "new"), lamp) > 0.75
+
+
+def test_a_slip_of_the_mouse_does_not_lay_a_turned_box_on_its_side():
+    sheets, views = exported(labelled({"post": (post := [-48, -62, 6, 16])}))
+    flat = find(views[DOWN], "post")
+    flat[1], flat[4] = flat[1] + 0.01, flat[4] + 0.01
+    assert iou(box_of(imported(sheets), "post"), post) > 0.7
+
+
+def test_an_edge_is_pulled_in_of_a_box_that_runs_far_past_the_view():
+    sheets, views = exported(labelled({"floor": [-24, -20, 166, 46]}))
+    (flat := find(views[FRONT], "floor"))[4] = 0.84
+    after = sphgeom.boxes_to_view(box_of(imported(sheets), "floor"), VIEWS[FRONT], (1, 1))
+    assert after[0] == pytest.approx(flat[1:], abs=0.01)
+
+
+def test_neighbours_that_are_each_drawn_in_one_view_stay_apart():
+    sheets, views = exported(labelled({}))
+    views[FRONT].append(outline("person", [45, 0, 6, 16], VIEWS[FRONT]))
+    views[RIGHT].append(outline("person", [58, 0, 30, 20], VIEWS[RIGHT]))
+    assert imported(sheets).added == 2
 
 
 def test_a_refitted_box_is_exported_as_it_was_drawn():
@@ -290,6 +332,21 @@ def test_an_object_deleted_from_only_some_views_is_kept():
         assert as_file(imported(sheets).labels) == as_file(labelled())
 
 
+def test_an_object_made_smaller_leaves_a_view_without_a_warning():
+    sheets, views = exported(labelled({"table": [45, -3, 30, 14]}))
+    remove(views, "table")
+    draw(views, "table", [34, -3, 10, 14])
+    assert fates(imported(sheets)) == (0, 0, 1, 0, 0)
+
+
+def test_people_drawn_in_place_of_a_crowd_are_no_crowd():
+    sheets, views = exported(replace(labelled({"person": [0, 0, 30, 20]}), crowd=[True]))
+    remove(views, "person")
+    for lon in (-10, 0, 10):
+        draw(views, "person", [lon, 0, 9, 20])
+    assert imported(sheets).labels.crowd.tolist() == [False] * 3
+
+
 def test_names_given_in_some_views():
     sheets, views = exported(labelled({"sofa": [30, 0, 50, 20]}))
     views[RIGHT][0][0] = "bed"
@@ -310,7 +367,8 @@ def test_the_smallest_and_largest_objects_can_be_deleted_and_unseen_ones_stay():
         sheets, views = exported(labelled({**OBJECTS, "point": [0, 0, 0, 0, 0]}))
     _, x0, y0, x1, y1 = find(views[FRONT], "speck")
     assert (x1 - x0, y1 - y0) == pytest.approx((4 / SIDE, 4 / SIDE), abs=1e-4)
-    assert imported({stem: [] for stem in sheets}).labels.names.tolist() == ["point"]
+    with pytest.warns(sphgeom.LabelWarning, match=r"every box is gone from 1 image.*street\.jpg"):
+        assert imported({stem: [] for stem in sheets}).labels.names.tolist() == ["point"]
 
 
 def test_views_that_do_not_come_back():
@@ -341,6 +399,104 @@ def test_labelimg_replaces_the_class_list_and_saves_one_file():
     put(Path(f"flat/labels/{list(sheets)[UP]}.txt"), yolo_text(views[UP], names, SIDE))
     with pytest.warns(sphgeom.LabelWarning, match="keep their old meaning"):
         assert sphgeom.import_views("flat").labels.names.tolist() == [*OBJECTS, "cat"]
+
+
+def test_labelimgs_list_of_the_same_length_renames_nothing():
+    sheets, views = exported(labelled({"car": [0, 0, 9, 9], "bus": [180, 0, 9, 9]}))
+    views[FRONT].append(["cat", 0.1, 0.4, 0.2, 0.5])
+    put(Path("flat/labels/classes.txt"), "car\ncat\n")
+    put(
+        Path(f"flat/labels/{next(iter(sheets))}.txt"), yolo_text(views[FRONT], ["car", "cat"], SIDE)
+    )
+    with pytest.warns(sphgeom.LabelWarning, match="keep their old meaning"):
+        assert sphgeom.import_views("flat").labels.names.tolist() == ["car", "bus", "cat"]
+
+
+def test_one_view_saved_beside_its_picture_deletes_nothing_from_the_others():
+    sheets, views = exported()
+    put(Path(f"flat/images/{next(iter(sheets))}.txt"), yolo_text(views[FRONT], list(OBJECTS)))
+    with pytest.warns(sphgeom.LabelWarning, match="are kept"):
+        assert sphgeom.import_views("flat", "flat/images").untouched == 8
+
+
+def test_class_names_that_a_line_of_text_cannot_hold():
+    labels = labelled({name: [20 * n, 0, 9, 9] for n, name in enumerate(["", "a\nb", "a b", " c"])})
+    exported(labels)
+    assert as_file(sphgeom.import_views("flat").labels) == as_file(labels)
+
+
+def test_a_tools_list_of_classes_is_found_and_its_loss_is_noticed():
+    cvat_yolo(exported()[0], Path("back"))
+    with zipfile.ZipFile("windows.zip", "w") as archive:
+        for file in Path("back").rglob("*.*"):
+            archive.writestr("\\".join(file.parts), file.read_bytes())
+    for returned in ("back/obj_train_data", "windows.zip"):
+        assert sphgeom.import_views("flat", returned).untouched == 8
+    Path("back/obj.names").unlink()
+    with pytest.warns(sphgeom.LabelWarning, match="numbered them otherwise"):
+        sphgeom.import_views("flat", "back")
+
+
+def test_boxes_uploaded_twice_count_once():
+    sheets, views = exported()
+    draw(views, "cat", [45, 20, 20, 10])
+    with pytest.warns(sphgeom.LabelWarning, match="exactly on another"):
+        assert fates(imported({k: 2 * v for k, v in sheets.items()})) == (8, 0, 0, 1, 0)
+
+
+def test_two_people_correct_different_views_of_one_export():
+    sheets, _ = exported()
+    hers, his = (list(map(list, sheets.values())) for _ in range(2))
+    remove(hers, "car")
+    draw(his, "cat", [90, 20, 9, 9])
+    returned = [
+        tool(dict(zip(sheets, views, strict=True)), Path(tool.__name__))
+        for tool, views in ((cvat_yolo, hers), (roboflow_coco, his))
+    ]
+    assert fates(sphgeom.import_views("flat", returned)) == (7, 0, 0, 1, 1)
+    draw(his, "cat", [0, 20, 9, 9])
+    roboflow_coco(dict(zip(sheets, his, strict=True)), returned[1])
+    with pytest.warns(sphgeom.LabelWarning, match="left views as they were"):
+        assert "have different boxes" in sphgeom.import_views("flat", returned).errors[0]
+
+
+def test_corrections_that_are_not_read_are_named():
+    sheets, views = exported()
+    Path(f"flat/labels/{list(sheets)[UP]}.txt").write_text("")
+    remove(views, "car")
+    returned = cvat_yolo(sheets, Path("back"))
+    with pytest.warns(sphgeom.LabelWarning, match="changes to 1 view in the export's own"):
+        assert sphgeom.import_views("flat", returned).deleted == 1
+    assert sphgeom.import_views("flat", [returned, "flat"]).deleted == 2
+    shutil.move(returned, "flat")
+    put(Path("flat/annotations.xml"), f'<image name="{next(iter(sheets))}.jpg"/>')
+    put(Path("flat/tasks.json"), json.dumps([{"image": stem} for stem in sheets]))
+    with pytest.warns(sphgeom.LabelWarning, match="did not read 3 files"):
+        sphgeom.import_views("flat")
+
+
+def test_another_panorama_of_the_same_name_does_not_take_the_boxes():
+    sheets, views = exported(labelled({}))
+    draw(views, "cat", [0, 0, 9, 9])
+    sphgeom.write_image(np.full((32, 64, 3), 90, np.uint8), "other/street.jpg")
+    shutil.rmtree("flat")
+    exported(sphgeom.Labels.for_image("other/street.jpg"))
+    with pytest.raises(ValueError, match="that this export did not make"):
+        imported(sheets)
+
+
+def test_the_default_result_replaces_only_that_of_the_same_files():
+    def output(line="import flat"):
+        return json.loads(run(f"{line} --json").stdout)["output"]
+
+    sheets, _ = exported()
+    assert [output(), output()] == ["corrected.json"] * 2
+    first = Path("corrected.json").read_bytes()
+    assert output(f"import flat {cvat_coco(sheets, Path('back'))}") == "corrected-2.json"
+    shutil.rmtree("flat")
+    exported(labelled({"cat": [0, 0, 9, 9]}))
+    assert output() == "corrected-3.json"
+    assert Path("corrected.json").read_bytes() == first
 
 
 @pytest.mark.parametrize("name", ["data.yaml", "classes.txt", "labels/classes.txt"])
@@ -376,10 +532,9 @@ def test_padded_pictures_and_augmented_copies():
     with pytest.warns(sphgeom.LabelWarning) as caught:
         imported(padded)
     assert "nearly every box has moved" in str(caught[0].message)
-    put(Path("back/more.json"), coco_text(dict(list(sheets.items())[:1])))
-    cvat_coco({**sheets, **dict(list(padded.items())[:1])}, Path("back"))
+    first = next(iter(sheets))
     with pytest.warns(sphgeom.LabelWarning, match="left views as they were"):
-        result = sphgeom.import_views("flat", "back")
+        result = imported({**sheets, f"{first}_padded": padded[first]})
     assert "no augmentation" in result.errors[0]
     assert result.untouched == 8
 
@@ -478,10 +633,50 @@ def test_nothing_is_overwritten():
     before = {file: file.read_bytes() for file in Path().rglob("*.*")}
     with pytest.raises(ValueError, match="may hold corrections"):
         sphgeom.export_views(labelled(), "flat")
-    for out in ("flat/annotations.json", "flat/export.sphgeom", "street.jpg"):
+    for out in ("flat/annotations/instances_default.json", "flat/export.sphgeom", "street.jpg"):
         with pytest.raises(ValueError, match=r"never overwritten|name of an image"):
             sphgeom.import_views("flat", out=out)
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("step", ["write_image", "pack", "write_record"])
+def test_a_full_disk_leaves_no_pictures_that_could_not_be_imported(monkeypatch, step):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device", "flat")
+
+    monkeypatch.setattr(f"sphgeom.correction.exporting.{step}", fail)
+    with pytest.raises(OSError, match="No space left"):
+        sphgeom.export_views(labelled(), "flat", "coco", width=64)
+    assert not list(Path("flat").iterdir())
+
+
+def test_the_limit_on_the_boxes_of_a_view():
+    many = sphgeom.Labels.for_image("street.jpg", np.tile([0, 0, 9, 9], (3001, 1)), "car")
+    with pytest.raises(ValueError, match="3,001 boxes, over the limit"):
+        sphgeom.export_views(many, "flat")
+    sheets, views = exported()
+    views[UP][:] *= 3001
+    with pytest.warns(sphgeom.LabelWarning, match="left views as they were"):
+        assert "3,001 boxes, over the limit" in imported(sheets).errors[0]
+
+
+def test_damaged_files_give_a_result_or_name_themselves():
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", sphgeom.LabelWarning)
+    sheets, _ = exported(labelled({"car": OBJECTS["car"], "lamp": OBJECTS["lamp"]}))
+    archive, rng = cvat_yolo(sheets, Path("yolo")), np.random.default_rng(0)
+    coco = cvat_coco(sheets, Path("coco")) / "annotations/instances_default.json"
+    text = next(Path("yolo").rglob("*_00_*"))
+    for file in map(Path, [archive, coco, text, "flat/export.sphgeom"]):
+        whole, returned = file.read_bytes(), file if file.suffix != ".sphgeom" else coco
+        for _ in range(25):
+            file.write_bytes(damaged(whole, rng))
+            try:
+                errors = sphgeom.import_views("flat", returned).errors
+            except ValueError as error:
+                errors = [str(error)]
+            assert all(file.name in error or returned.name in error for error in errors)
+        file.write_bytes(whole)
 
 
 def test_refusals():
@@ -495,6 +690,7 @@ def test_refusals():
         (("flat", "cut.zip"), "cut.zip: it cannot be unpacked"),
         (("flat", "back"), "classes.txt is empty"),
         (("flat/labels",), "has no export.sphgeom"),
+        (("cut.zip", "flat"), "name the folder of a finished export first"),
     ]:
         with pytest.raises(ValueError, match=message):
             sphgeom.import_views(*arguments)
@@ -506,7 +702,7 @@ def test_refusals():
         record.write_text(text.replace(old, new))
         with pytest.raises(ValueError, match=message):
             sphgeom.import_views("flat")
-    with pytest.raises(ValueError, match=r"no image could be read: .*gone\.jpg"):
+    with pytest.raises(ValueError, match=r"no image could be exported: .*gone\.jpg"):
         sphgeom.export_views(sphgeom.Labels.for_image("gone.jpg"), "new")
     with pytest.raises(ValueError, match="overlap from 5"):
         sphgeom.export_views(labelled(), "new", overlap=0)

@@ -1,6 +1,7 @@
 """`sphgeom export` and `sphgeom import`."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +11,7 @@ from typer import Argument, Exit, Option
 
 import sphgeom
 
+from ..batch import Batch, relative_to
 from ..terminal import ExtentOption, JsonOption, one_line_warnings, print_json, say, warn
 from .options import degrees, pixels
 
@@ -78,7 +80,15 @@ def import_(
         list[Path] | None,
         Argument(help="The tool's files, folders or zip files. By default, that folder."),
     ] = None,
-    out: Annotated[Path, Option("--out", "-o", help="A label file.")] = Path("corrected.json"),
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out",
+            "-o",
+            help="A label file. By default corrected.json or, if that holds other work, "
+            "corrected-2.json.",
+        ),
+    ] = None,
     missing: Annotated[
         Missing,
         Option(
@@ -98,8 +108,16 @@ def import_(
       sphgeom import exported
       sphgeom import for-cvat from-cvat.zip --out truth.json
     """
+    from ..correction.record import record_in
+
+    # Only the same files of the same export may replace a result. A folder's name is used again.
+    record = record_in(export)
+    sources = [relative_to(Path(), path) for path in returned or ()]
+    batch = Batch([], ".", f"import {zlib.crc32(record.read_bytes())} {sources}")
+    out = out or batch.output(record, suffix=".json", stem="corrected")
     with one_line_warnings() as doubts:
         result = sphgeom.import_views(export, returned or (), out=out, missing=missing.value)
+    batch.record()
     fates = ("untouched", "renamed", "edited", "added", "deleted")
     counts = {fate: getattr(result, fate) for fate in fates}
     if as_json:

@@ -122,7 +122,9 @@ def _deleted(record: ExportRecord, pieces: Pieces, owner: Indices, notes: list[s
     exported = np.array([row for view in record.views for row in view.objects], np.int64)
     before = np.bincount(exported, minlength=count)
     after = np.bincount(owner[owner < count], minlength=count)
-    remains = np.isin(pieces.owner, np.flatnonzero(after < before))
+    # One that was drawn again whole has left the other views, and was rightly deleted there.
+    redrawn = owner[pieces.moved & ~cut_sides(pieces.bounds).any(axis=1)]
+    remains = np.isin(pieces.owner, np.setdiff1d(np.flatnonzero(after < before), redrawn))
     message = "kept {} deleted from only some views; to remove one, delete it from the rest"
     _note(record, pieces, np.flatnonzero(remains), notes, message)
     return np.asarray((before > 0) & (after == 0))

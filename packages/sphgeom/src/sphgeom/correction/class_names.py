@@ -9,6 +9,10 @@ from ..labels.formats.yolo import LISTS_NAMES, names_in
 from ..labels.names import tidy
 from .record import ExportRecord
 
+_Names = dict[int, str]
+# Folders of labels whose list of classes is one further up. The second is CVAT's.
+_INSIDE_A_DATA_SET = re.compile("labels|obj_.*_data")
+
 
 def known_names(listed: Collection[str], classes: Sequence[str]) -> dict[str, str]:
     """What each name in a tool's list stands for: one of `classes` or, if it is new, itself.
@@ -33,38 +37,62 @@ class ClassLists:
 
     def __init__(self, record: ExportRecord, export: Path) -> None:
         self.exported, self.export = dict(enumerate(record.labels.classes)), export
-        self._found: dict[Path, dict[int, str]] = {}
+        self._written = record.class_list
+        self._found: dict[Path, dict[Path, _Names] | ValueError] = {}
 
-    def names_for(self, folder: Path, top: Path) -> dict[int, str]:
+    def names_for(self, folder: Path, top: Path) -> _Names:
         """The nearest list up to `top`, or else the export's.
 
         A tool rewrites only one of an export's lists, so one that has changed comes first.
         """
+        return next(iter(self._changed(folder, top).values()), self.exported)
+
+    def names_for_unchanged(self, folder: Path, top: Path, resaved: bool) -> _Names:
+        """For a file that is as it was exported, a list may rename classes but not renumber them.
+
+        labelImg puts its own list beside the files, and rewrites only those that are saved. So
+        where some were `resaved`, that list says nothing of the others.
+        """
+        for file, names in self._changed(folder, top).items():
+            if not (resaved and file.parent == folder) and names.keys() == self.exported.keys():
+                ousted = {name for number, name in self.exported.items() if names[number] != name}
+                if ousted.isdisjoint(names.values()):
+                    return names
+        return self.exported
+
+    def _changed(self, folder: Path, top: Path) -> dict[Path, _Names]:
         if folder not in self._found:
             way_up = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
-            if top.name == "labels":  # of a data set, as `labels` or as `train/labels`
+            if _INSIDE_A_DATA_SET.fullmatch(top.name):  # as `labels`, or as `train/labels`
                 way_up += top.parents[: 2 if top.parent.name in ("train", "valid", "test") else 1]
             elif top.parent.name == "labels":
                 way_up += top.parents[:2]
-            lists = self._lists(way_up) or self._lists([self.export / "labels", self.export])
-            self._found[folder] = next((n for n in lists if n != self.exported), self.exported)
-        return self._found[folder]
+            try:
+                lists = self._lists(way_up) or self._lists([self.export / "labels", self.export])
+                self._found[folder] = {k: v for k, v in lists.items() if v != self.exported}
+            except ValueError as error:
+                self._found[folder] = error
+        if isinstance(found := self._found[folder], ValueError):
+            raise ValueError(str(found))
+        return found
 
-    def renumbers(self, names: dict[int, str]) -> bool:
-        """Whether a list does more than give some of the exported classes new names."""
-        ousted = {name for number, name in self.exported.items() if names.get(number) != name}
-        return names.keys() != self.exported.keys() or not ousted.isdisjoint(names.values())
-
-    def _lists(self, folders: list[Path]) -> list[dict[int, str]]:
-        lists = []
+    def _lists(self, folders: list[Path]) -> dict[Path, _Names]:
+        lists = {}
         for folder in folders:
             for file in sorted(folder.glob("*")):
                 is_list = LISTS_NAMES.fullmatch(file.name) or file.name.lower() == "labels.txt"
-                if is_list and self.exported and not file.stat().st_size:
-                    raise ValueError(f"{file.name} is empty, so the class numbers mean nothing")
-                if is_list and (names := names_in(file)):
+                if not (is_list and file.is_file()):
+                    continue
+                if names := names_in(file):
                     known = known_names(names.values(), list(self.exported.values()))
-                    lists.append({number: known[name] for number, name in names.items()})
+                    lists[file] = {
+                        number: self.exported[number]
+                        if name == self._written.get(number)
+                        else known[name]
+                        for number, name in names.items()
+                    }
+                elif self.exported and file.suffix.lower() not in (".yaml", ".yml"):
+                    raise ValueError(f"{file.name} is empty, so the class numbers mean nothing")
             if lists and folder != self.export / "labels":
                 break
         return lists

@@ -2,8 +2,8 @@
 
 import hashlib
 import math
+import os
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,8 @@ import numpy as np
 import yaml
 from numpy.typing import ArrayLike
 
-from .._checks import Extent, Floats, Indices, as_extent
+from .._checks import Extent, Floats, Image, Indices, as_extent
+from ..atomic import staging_folder
 from ..file_jobs import LARGEST_DEFAULT_VIEW, pixels_per_turn
 from ..labels.files import read_labels
 from ..labels.formats.container import pack
@@ -29,7 +30,7 @@ from ..threads import pool_for_images
 from ..video import is_video, read_labeled
 from ..writing import write_image
 from .flattening import Cover, flatten, views_over
-from .record import COCO_FILE, ExportRecord, View, write_record
+from .record import COCO_FILE, MOST_BOXES, ExportRecord, View, write_record
 
 # Tools round to whole pixels, so a smaller view would hide small corrections.
 _LEAST_DEFAULT_VIEW = 640
@@ -68,26 +69,27 @@ def export_views(
         raise ValueError(f"format must be yolo or coco, not {format!r}")
     if width is not None and not 64 <= width <= 16384:
         raise ValueError(f"width must be from 64 to 16384 pixels, not {width}")
-    if target.exists() and (target.is_file() or any(target.glob("[!.]*"))):
-        raise ValueError(
-            f"{folder}: is not an empty folder, and may hold corrections; choose another"
-        )
+    _check_empty(target)
     if not isinstance(labels, Labels):
         labels = read_labels(labels, extent=given)
     if not labels.images:
         raise ValueError("the labels name no images")
     labels = labels.select(~(labels.scores < min_score))
 
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", target) as staging:
-        cutter = _Cutter(labels, Path(staging, "images"), cover, width, given, on_done)
-        record, errors = ExportRecord(labels, cutter.run()), cutter.errors()
-        if not record.views:
-            raise ValueError(f"no image could be read: {errors[0]}")
-        (_write_yolo if format == "yolo" else _write_coco)(record, Path(staging))
-        for part in list(Path(staging).iterdir()):
+    with staging_folder(target) as staging:
+        cutter = _Cutter(labels, staging / "images", cover, width, given, on_done)
+        try:
+            record, errors = ExportRecord(labels, cutter.run()), cutter.errors()
+            if not record.views:
+                raise ValueError(f"no image could be exported: {errors[0]}")
+            (_write_yolo if format == "yolo" else _write_coco)(record, staging)
+        except OSError as error:  # it names a hidden file, or none
+            raise OSError(error.errno, error.strerror or str(error), os.fspath(target)) from error
+        _check_empty(target)  # of another run's export
+        # The record first and the pictures last: nobody may work on what cannot be imported.
+        write_record(record, target)
+        for part in sorted(staging.iterdir(), key=lambda part: part.name == "images"):
             part.rename(target / part.name)
-    write_record(record, target)
 
     shown = len({row for view in record.views for row in view.objects})
     if shown < len(labels):
@@ -98,6 +100,13 @@ def export_views(
         warnings.warn(message, LabelWarning, stacklevel=2)
     pictures = tuple(target / "images" / f"{view.name}.jpg" for view in record.views)
     return ViewExport(pictures, shown, errors)
+
+
+def _check_empty(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise ValueError(
+            f"{folder}: is not an empty folder, and may hold corrections; choose another"
+        )
 
 
 class _Cutter:
@@ -134,20 +143,31 @@ class _Cutter:
 
     def _file(self, places: list[int]) -> list[View]:
         views: list[View] = []
-        for place, panorama in self._panoramas(places):
+        # A video's frames are read fastest in order.
+        for place in sorted(places, key=lambda place: self.labels.images[place].frame or 0):
             if self.stopped.is_set():
                 break
-            views += self._cut(place, panorama)
-            self.on_done(self.labels.images[place])
-        return views
-
-    def _panoramas(self, places: list[int]) -> Iterator[tuple[int, Panorama]]:
-        for place in places:
             image = self.labels.images[place]
             try:
-                yield place, read_labeled(image, extent=self.extent)
+                panorama = read_labeled(image, extent=self.extent)
+                self._check_count(place, panorama)
             except (ValueError, OSError, ImportError, MemoryError) as error:
                 self.failures[place] = describe_error(error)
+            else:
+                views += self._cut(place, panorama)
+                self.on_done(image)
+        return views
+
+    def _check_count(self, place: int, panorama: Panorama) -> None:
+        if len(rows := self.rows[place]) > MOST_BOXES:
+            flattened = flatten(
+                self.labels.boxes[rows], views_over(panorama.extent, self.cover), 64
+            )
+            if (most := max(len(shown) for shown, _ in flattened)) > MOST_BOXES:
+                raise ValueError(
+                    f"{self.labels.images[place]}: a view would have {most:,} boxes, over the "
+                    f"limit of {MOST_BOXES:,}; give --min-score, or a smaller --fov"
+                )
 
     def _cut(self, place: int, panorama: Panorama) -> Iterator[View]:
         image, rows = self.labels.images[place], self.rows[place]
@@ -158,16 +178,18 @@ class _Cutter:
         flattened = flatten(self.labels.boxes[rows], views, size)
         profile = None if is_video(image.path) else image.path
         for number, (view, (shown, xyxy)) in enumerate(zip(views, flattened, strict=True)):
-            name = self._name(place, number, view, rows[shown], xyxy / size)
             picture = extract_views(panorama, view, (size, size))
+            name = self._name(place, number, picture, rows[shown], xyxy / size)
             write_image(picture, self.folder / f"{name}.jpg", metadata_from=profile)
             yield View(name, place, tuple(view.tolist()), size, rows[shown].tolist(), xyxy.tolist())
 
-    def _name(self, place: int, number: int, view: Floats, rows: Indices, bounds: Floats) -> str:
+    def _name(self, place: int, number: int, picture: Image, rows: Indices, bounds: Floats) -> str:
         """Its token depends on what it shows, so that another export's files do not pass for it."""
-        names = [self.labels.categories[kind].name for kind in self.labels.class_index[rows]]
-        content = ascii((self.stems[place], view.tolist(), names, bounds.tolist()))
-        token = hashlib.blake2b(content.encode(), digest_size=6).hexdigest()
+        kinds = self.labels.class_index[rows].tolist()
+        names = [self.labels.categories[kind].name for kind in kinds]
+        content = ascii((self.stems[place], number, self.cover, kinds, names, bounds.tolist()))
+        sample = picture[:: len(picture) // 64, :: len(picture) // 64].tobytes()
+        token = hashlib.blake2b(content.encode() + sample, digest_size=6).hexdigest()
         stem = re.sub(r"[^\w-]+", "_", self.stems[place])[-40:]
         return f"{stem}_{number:02d}_v{token}"
 
@@ -188,8 +210,9 @@ def _write_coco(record: ExportRecord, folder: Path) -> None:
     """As in COCO itself, `file_name` is the name within the folder of images."""
     views = record.views
     rows = [row for view in views for row in view.objects]
+    path = folder / COCO_FILE
     flat = Labels(
-        tuple(LabeledImage(folder / f"{view.name}.jpg", (view.size,) * 2) for view in views),
+        tuple(LabeledImage(path.with_name(f"{view.name}.jpg"), (view.size,) * 2) for view in views),
         tuple(map(Category, record.labels.classes)),
         np.repeat(np.arange(len(views)), [len(view.objects) for view in views]),
         record.labels.class_index[rows],
@@ -205,4 +228,4 @@ def _write_coco(record: ExportRecord, folder: Path) -> None:
         for view in views
         for x0, y0, x1, y1 in view.boxes
     )
-    pack(flat, places, folder / COCO_FILE)
+    pack(flat, places, path)

@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from ..atomic import check_writable
 from ..batch import refuse_to_overwrite
 from ..labels.files import write_labels
 from ..labels.model import LabelWarning, PathLike, counted
 from .applying import Correction, apply
-from .pairing import find_pieces
-from .record import RECORD, read_record
-from .returned import Returned, Sheet
+from .doubts import doubts
+from .pairing import Sheet, find_pieces
+from .record import COCO_FILE, read_record, record_in
+from .returned import Returned
 
 
 def import_views(
@@ -34,25 +36,30 @@ def import_views(
     """
     if missing not in ("auto", "keep", "empty"):
         raise ValueError(f"missing must be auto, keep or empty, not {missing!r}")
-    path = Path(export, RECORD) if Path(export).is_dir() else Path(export)
-    if Path(export).is_dir() and not path.exists():
-        raise ValueError(
-            f"{export}: it has no {RECORD}; name the folder of a finished export first, and then "
-            "what the tool gave back"
-        )
+    path = record_in(Path(export))
+    if out is not None:
+        check_writable(Path(out).parent)
     record = read_record(path)
     paths = [returned] if isinstance(returned, str | os.PathLike) else list(returned)
     found = Returned(record, path.parent, [*map(Path, paths)] or [path.parent])
+    own = _unnamed_part(found, path.parent)
     if out is not None:
-        refuse_to_overwrite(out, [path, *found.inputs])
+        refuse_to_overwrite(out, [path, *found.inputs, *own.inputs])
     if not found.sheets:
         causes = [*found.errors, *found.notes, "the pictures must keep their names' endings"]
         places = ", ".join(map(str, paths or [export]))
         raise ValueError(f"{places}: no YOLO or COCO labels of this export were read: {causes[0]}")
 
     notes = found.notes
-    sheets = found.sheets | _emptied(found, missing)
-    result = apply(record, find_pieces(record, sheets, notes), notes)
+    if changed := [s for place, s in own.sheets.items() if not own.is_as_exported(place, s)]:
+        notes.append(
+            f"left out the changes to {counted(len(changed), 'view')} in the export's own files, "
+            f"such as {changed[0].origin}; to read them too, name {path.parent} once more"
+        )
+    sheets = found.sheets | _emptied(found, own, missing)
+    pieces = find_pieces(record, sheets, notes)
+    notes += doubts(record, pieces, sheets)
+    result = apply(record, pieces, notes)
     if found.errors:
         notes.append(f"{counted(len(found.errors), 'error')} left views as they were exported")
     if out is not None:
@@ -62,13 +69,31 @@ def import_views(
     return replace(result, views=len(sheets), errors=tuple(found.errors))
 
 
-def _emptied(found: Returned, missing: str) -> dict[int, Sheet]:
+def _unnamed_part(found: Returned, export: Path) -> Returned:
+    """The export's own label files, unless they were among those read."""
+    parts = [export / "labels", export / COCO_FILE]
+    named = [path.resolve() for path in found.paths]
+    unnamed = [
+        part
+        for part in parts
+        if part.exists() and not any(map(part.resolve().is_relative_to, named))
+    ]
+    return Returned(found.record, export, unnamed)
+
+
+def _emptied(found: Returned, own: Returned, missing: str) -> dict[int, Sheet]:
     """Tools write no file for a view with no boxes, but neither for one that nobody looked at."""
     views = found.record.views
     absent = {place for place in range(len(views)) if place not in found.sheets}
     emptied = set()
     if not found.errors and (missing == "empty" or (missing == "auto" and found.has_yolo)):
-        emptied = absent if missing == "empty" else absent & found.pictures.keys()
+        # A tool that saves beside the export's pictures has not emptied those that it passed over.
+        pictured = {
+            place
+            for place, file in found.pictures.items()
+            if place not in own.sheets or file.parent != found.export / "images"
+        }
+        emptied = absent if missing == "empty" else absent & pictured
     if missing == "auto":
         for places, outcome, cause, option in (
             (emptied, "count as deleted", "were not looked at", "keep"),

@@ -14,6 +14,9 @@ from .refitting import rays_through
 # Within the overlap, two boxes are one object from this IoU, if one lies this far inside the other.
 # The IoU is low because a view that shows an object tilted has a loose box round it.
 _LEAST_IOU, _LEAST_INSIDE = 0.2, 0.6
+# A box this far from its view's edges, as a share of the view, is of a whole object. The other box
+# must then lie mostly in that view, or it is a neighbour's that was drawn in one view alone.
+_CLEAR, _LEAST_SHOWN = 0.03, 0.6
 _GRID = np.stack(np.meshgrid(*[np.arange(0.5, 12) / 12] * 2), axis=-1).reshape(-1, 2)
 _CORNERS = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _PAIRS_AT_ONCE = 2048
@@ -27,15 +30,20 @@ def merge(pieces: Pieces, views: Floats, images: Indices, count: int) -> Indices
     is_new = pieces.owner < 0
     owner = np.where(is_new, count + np.arange(len(is_new)), pieces.owner)
     first, second = _neighbours(pieces, views, images)
-    inside = np.zeros((2, len(first)))
+    inside, shown = np.zeros((2, 2, len(first)))
     for start in range(0, len(first), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
         for row, (a, b) in enumerate([(first[part], second[part]), (second[part], first[part])]):
-            inside[row, part] = _share_inside(
+            inside[row, part], shown[row, part] = _shares(
                 pieces.bounds[a], views[a], pieces.bounds[b], views[b]
             )
     iou = inside.prod(axis=0) / np.maximum(inside.sum(axis=0) - inside.prod(axis=0), 1e-30)
-    agreeing = np.flatnonzero((iou >= _LEAST_IOU) & (inside.max(axis=0) >= _LEAST_INSIDE))
+    whole = (np.abs(pieces.bounds - 0.5).max(axis=1) < 0.5 - _CLEAR)[np.stack([second, first])]
+    agreeing = np.flatnonzero(
+        (iou >= _LEAST_IOU)
+        & (inside.max(axis=0) >= _LEAST_INSIDE)
+        & (~whole | (shown >= _LEAST_SHOWN)).all(axis=0)
+    )
 
     members = defaultdict(list)
     for piece, own in enumerate(owner.tolist()):
@@ -75,8 +83,10 @@ def _neighbours(pieces: Pieces, views: Floats, images: Indices) -> tuple[Indices
     return first, second
 
 
-def _share_inside(bounds: Floats, views: Floats, others: Floats, other_views: Floats) -> Floats:
-    """Of the part of each box that the other's view shows, the share that is in the other box."""
+def _shares(
+    bounds: Floats, views: Floats, others: Floats, other_views: Floats
+) -> tuple[Floats, Floats]:
+    """Of each box's part in the other's view: the share in the other box, and its own share."""
     shared = np.empty((len(bounds), 4))
     distinct, which = np.unique(views, axis=0, return_inverse=True)
     for place, view in enumerate(distinct):
@@ -91,4 +101,6 @@ def _share_inside(bounds: Floats, views: Floats, others: Floats, other_views: Fl
         1, keepdims=True
     )
     in_box = in_view & ((xy >= others[:, None, :2]) & (xy <= others[:, None, 2:])).all(axis=2)
-    return np.asarray(in_box.sum(axis=1) / np.maximum(in_view.sum(axis=1), 1))
+    sides = (part[:, 2:] - part[:, :2]) / np.maximum(bounds[:, 2:] - bounds[:, :2], 1e-12)
+    shown = np.nan_to_num(sides.prod(axis=1)) * in_view.mean(axis=1)
+    return in_box.sum(axis=1) / np.maximum(in_view.sum(axis=1), 1), shown

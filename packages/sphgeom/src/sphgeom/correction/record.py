@@ -19,7 +19,10 @@ from ..labels.paths import located, rebased
 
 # Not named .json, which tools would take for annotations.
 RECORD = "export.sphgeom"
-COCO_FILE = "annotations.json"
+# The only layout in which CVAT and Datumaro find a folder's COCO labels.
+COCO_FILE = "annotations/instances_default.json"
+# In one view. Boxes that all lie on each other take time and memory as the square of this.
+MOST_BOXES = 3000
 # Ends each view's name, and is found again whatever a tool puts before or after it.
 TOKEN = re.compile("v[0-9a-f]{12}", re.IGNORECASE)
 
@@ -33,7 +36,7 @@ class View(msgspec.Struct):
     name: str
     image: _Place
     bfov: tuple[float, float, float, float, float]
-    size: Annotated[int, msgspec.Meta(ge=1)]
+    size: Annotated[int, msgspec.Meta(ge=1, le=10**6)]
     objects: list[_Place]
     boxes: list[tuple[float, float, float, float]]
 
@@ -57,7 +60,9 @@ class ExportRecord:
     @property
     def class_list(self) -> dict[int, str]:
         """The classes as YOLO's files list them: each fits on a line."""
-        return dict(enumerate(map(tidy, self.labels.classes)))
+        return {
+            number: tidy(name) or str(number) for number, name in enumerate(self.labels.classes)
+        }
 
     def yolo_text(self, view: View) -> str:
         return "".join(box_lines(self.labels.class_index[view.objects], view.bounds))
@@ -67,6 +72,17 @@ def write_record(record: ExportRecord, folder: Path) -> None:
     views = msgspec.to_builtins(_Views(_VERSION, os.fspath(folder.resolve()), record.views))
     labels = replace(record.labels, extra={**record.labels.extra, _KEY: views})
     write_labels(labels, folder / RECORD)
+
+
+def record_in(export: Path) -> Path:
+    """The record of an export, which is named by its folder or by that file."""
+    path = export / RECORD if export.is_dir() else export
+    if export.exists() and not (path.suffix == Path(RECORD).suffix and path.exists()):
+        raise ValueError(
+            f"{export}: it has no {RECORD}; name the folder of a finished export first, and then "
+            "what the tool gave back"
+        )
+    return path
 
 
 def read_record(path: Path) -> ExportRecord:
@@ -86,6 +102,7 @@ def read_record(path: Path) -> ExportRecord:
                 or len(view.objects) != len(view.boxes)
                 or (labels.image_index[view.objects] != view.image).any()
                 or not TOKEN.search(view.name)
+                or not all(0 <= a <= c <= view.size >= d >= b >= 0 for a, b, c, d in view.boxes)
             ):
                 raise ValueError(f"{_KEY}.views[{row}] does not fit the rest; was the file edited?")
     labels = _found_again(labels, path.parent, Path(stored.folder))

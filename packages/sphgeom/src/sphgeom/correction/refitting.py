@@ -4,6 +4,9 @@ A box's four edges are moved by damped Gauss-Newton steps. Each step is the leas
 the flat boxes do not tell stays as it was: an edge beyond the view, the roll, and the proportions
 of a box that is seen turned by 45°. Where views disagree, a small piece has little power to shrink
 the box, since the part of an object that one view cuts off is seldom as tall as the whole.
+
+A view that looks up or down shows objects turned, and then a flat box round an object is much
+smaller than one round its box. There, a box drawn tight is taken to miss the corners.
 """
 
 from contextlib import suppress
@@ -24,8 +27,12 @@ _CUT = 0.004
 _STEPS, _DAMPING, _NUDGE, _LONGEST_STEP = 16, 0.5, 1e-5, 20.0
 # A view tells where an edge is if its flat box moves at least this fast when the edge does.
 _TELLS = 0.3
+_FAINT = 0.3
 _LEAST_TRUST = 0.02
 _WIDE_VIEW = 178.0
+# The share of each edge that is left of a box without its corners. A regular octagon has 0.41, and
+# COCO's masks are fitted best from 0.3 to 0.55.
+_ROUNDED = 0.5
 _OUTWARD = np.array([-1.0, -1, 1, 1])
 _TURN = np.radians(np.arange(0, 360, 11.25))
 _CIRCLE = np.column_stack([np.cos(_TURN), np.sin(_TURN)]).round(15)
@@ -54,9 +61,16 @@ def refit(before: Floats, owner: Indices, bounds: Floats, views: Floats) -> Floa
     is_new, start = np.isnan(before[:, 0]), before.copy()
     # A side pulled in from behind the camera gives no gradient, so that box starts afresh.
     old = np.flatnonzero(~is_new[owner])
-    lost = _reach(before[owner[old], None], views[old], cut[old])[:, 0] > _WIDE_VIEW / 2 - 1e-6
+    square, rounded = (
+        _reach(before[owner[old], None], views[old], cut[old], np.full(len(old), share))[:, 0]
+        for share in (1.0, _ROUNDED)
+    )
     afresh = is_new.copy()
-    afresh[owner[old[lost.any(axis=1)]]] = True
+    afresh[owner[old[(square > _WIDE_VIEW / 2 - 1e-6).any(axis=1)]]] = True
+    # A box that is made tighter loses its corners first, and only then its size.
+    tightened = (square - wanted[old]).sum(axis=1) / (square - rounded).sum(axis=1).clip(min=1e-9)
+    shares = np.full(len(owner), _ROUNDED)
+    shares[old] = 1 - (1 - _ROUNDED) * np.nan_to_num(tightened).clip(0, 1)
     start[afresh] = _round_ellipses(owner, bounds, views, np.flatnonzero(afresh))
 
     # No thinner than twice its own proportions or its flat boxes': a turned box would fold up.
@@ -66,11 +80,14 @@ def refit(before: Floats, owner: Indices, bounds: Floats, views: Floats) -> Floa
     areas, largest = sides.prod(axis=1), np.zeros(len(start))
     np.maximum.at(largest, owner, areas)
     trust = ((areas / largest[owner]) ** 4).clip(min=_LEAST_TRUST)
+    # Where an upright view shows much of an object, it says more than a guess at its shape does.
+    upright = np.abs(views[:, 1]) < 1e-6
+    shares[upright | np.isin(owner, owner[upright & (areas > largest[owner] / 2)])] = 1
     capped = afresh & (start[:, 2:4] >= WIDEST).any(axis=1)
     edges = np.tile(start[:, 2:4] / 2, 2)  # outward from the centre: left, bottom, right, top
     for _ in range(_STEPS):
         trials = _boxes(start, edges[:, None] + _NUDGE * np.eye(5, 4, -1))
-        steps = _steps(_reach(trials[owner], views, cut), wanted, cut, trust, owner)
+        steps = _steps(_reach(trials[owner], views, cut, shares), wanted, cut, trust, owner)
         edges += ~capped[:, None] * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
         fovs = edges[:, :2] + edges[:, 2:]
         floor = (thinnest * fovs.max(axis=1) / 2).clip(min=1e-6)[:, None]
@@ -95,8 +112,12 @@ def _steps(reached: Floats, wanted: Floats, cut: Flags, trust: Floats, owner: In
     normal = by_object(weighted @ slopes.transpose(0, 2, 1))
     # Damped by the mean weight, so that an edge which only a small piece shows moves as fast.
     weight = (normal.diagonal(0, 1, 2) + 1e-9) / (by_object((slopes**2).sum(axis=2)) + 1e-9)
-    normal += _DAMPING**2 * weight[..., None] * np.eye(4)
-    return np.asarray(np.linalg.solve(normal, by_object(weighted @ short[..., None]))[..., 0])
+    scale = weight**-0.5
+    powers, moves = np.linalg.eigh(normal * scale[:, None] * scale[..., None])
+    pulls = np.einsum("ne,nem->nm", by_object(weighted @ short[..., None])[..., 0] * scale, moves)
+    # A move that hardly changes the flat boxes would magnify a slip of the mouse.
+    lengths = np.where(powers >= _FAINT**2, pulls / (powers + _DAMPING**2), 0)
+    return np.asarray(np.einsum("nem,nm->ne", moves, lengths) * scale)
 
 
 def _boxes(start: Floats, edges: Floats) -> Floats:
@@ -114,29 +135,45 @@ def _is_on_pole(boxes: Floats) -> Flags:
     return np.asarray(90 - np.abs(boxes[:, 1]) < 0.1 * boxes[:, 2:4].min(axis=1))
 
 
-def _angles(bounds: Floats, fov: Floats | float) -> Floats:
+def _angles(bounds: Floats, fov: Floats) -> Floats:
     """How many degrees outward from the middle of the view each side of a flat box is."""
     plane = (2 * bounds - 1) * _OUTWARD * np.tan(np.radians(fov) / 2)
     return np.asarray(np.degrees(np.arctan(plane)))
 
 
-def _reach(trials: Floats, views: Floats, cut: Flags) -> Floats:
-    """`_angles` of `(N, T, 5)` boxes in their views. Sides that are not `cut` may pass the edge."""
+def _reach(trials: Floats, views: Floats, cut: Flags, shares: Floats) -> Floats:
+    """`_angles` of `(N, T, 5)` boxes in their views, with the middle `shares` of their edges.
+
+    Sides that are not `cut` may pass the view's edge.
+    """
     reached = np.empty((*trials.shape[:2], 4))
     distinct, which = np.unique(views, axis=0, return_inverse=True)
 
     def seen(rows: Indices, view: Floats) -> Floats:
-        bounds = boxes_to_view(trials[rows].reshape(-1, 5), view, (1, 1))
-        return _angles(bounds, view[2]).reshape(len(rows), -1, 4)
+        bounds = _bounds(trials[rows].reshape(-1, 5), shares[rows].repeat(trials.shape[1]), view)
+        return _angles(bounds, np.tile(view[2:4], 2)).reshape(len(rows), -1, 4)
 
     for place, view in enumerate(distinct):
         rows = np.flatnonzero(which == place)
         reached[rows] = seen(rows, view)
         over = ~cut[rows] & ~(reached[rows, 0] < view[2] / 2 - 1e-9)
-        if len(rows := rows[some := over.any(axis=1)]):
-            wide = seen(rows, np.array([*view[:2], _WIDE_VIEW, _WIDE_VIEW, view[4]]))
-            reached[rows] = np.where(over[some, None], wide, reached[rows])
+        for axis in (0, 1):  # one way at a time: what lies past the other edges was not seen
+            sides, wide = over & (np.arange(4) % 2 == axis), view.copy()
+            wide[2 + axis] = _WIDE_VIEW
+            if len(some := rows[any_side := sides.any(axis=1)]):
+                reached[some] = np.where(sides[any_side, None], seen(some, wide), reached[some])
     return reached
+
+
+def _bounds(boxes: Floats, shares: Floats, view: Floats) -> Floats:
+    """Without its corners a box is a cross, of one narrower box and one lower."""
+    if (shares == 1).all():
+        return boxes_to_view(boxes, view, (1, 1))
+    arms = np.stack([boxes, boxes])
+    lesser = 2 * np.degrees(np.arctan(box_windows(boxes)[:, :2] * shares[:, None]))
+    arms[0, :, 2], arms[1, :, 3] = lesser.T
+    both = boxes_to_view(arms.reshape(-1, 5), view, (1, 1)).reshape(2, -1, 4)
+    return np.hstack([np.fmin(*both)[:, :2], np.fmax(*both)[:, 2:]])
 
 
 def _round_ellipses(owner: Indices, bounds: Floats, views: Floats, objects: Indices) -> Floats:

@@ -1,13 +1,8 @@
 """Finding the views among the files that a labelling tool gives back, and reading their boxes."""
 
 import math
-import shutil
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,27 +16,22 @@ from ..labels.formats.records import Record, load_text, number, version_of
 from ..labels.formats.yolo import read_lines
 from ..labels.model import LabeledImage, counted
 from ..terminal import describe_error
+from .archives import unpacked
 from .class_names import ClassLists, known_names
-from .record import COCO_FILE, TOKEN, ExportRecord
+from .pairing import Sheet, same_boxes
+from .record import MOST_BOXES, TOKEN, ExportRecord
 
-
-@dataclass(frozen=True)
-class Sheet:
-    """One view's boxes as a file has them: xyxy in fractions of a picture of `size`, if known."""
-
-    origin: str
-    names: list[str] = field(default_factory=list)
-    bounds: Floats = field(default_factory=lambda: np.empty((0, 4)))
-    size: Size | None = None
-    # Whether it is the export's own file, as it was written.
-    is_original: bool = False
+# Tools' own formats, and archives. Their first megabyte is searched for the name of a view.
+_OTHER_FORMATS = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".zip", ".tar")
+# Of a YOLO file: room for `MOST_BOXES` polygons of 200 points.
+_MOST_BYTES = 20_000_000
 
 
 class Returned:
     """The `sheets` in some files, folders and zip files, by view. A bad file is one of `errors`."""
 
     def __init__(self, record: ExportRecord, export: Path, paths: Sequence[Path]) -> None:
-        self.record, self.export = record, export.resolve()
+        self.record, self.export, self.paths = record, export.resolve(), paths
         self.sheets: dict[int, Sheet] = {}
         self.pictures: dict[int, Path] = {}
         self.inputs: list[Path] = list(paths)
@@ -49,20 +39,35 @@ class Returned:
         self.notes: list[str] = []
         self.has_yolo = False
         self._places = {TOKEN.findall(v.name)[-1].lower(): i for i, v in enumerate(record.views)}
-        self._lists = ClassLists(record, self.export)
-        self._copies: dict[int, list[Sheet]] = {}
+        self._lists, self._names = ClassLists(record, self.export), record.labels.names
+        # Each sheet of a view, with the COCO file or the YOLO folder that a tool put it in.
+        self._copies: dict[int, list[tuple[Sheet, Path | None]]] = {}
         self._spoilt: set[int] = set()
         self._strangers: list[str] = []
+        self._unread: list[str] = []
         self._unsaved: set[str] = set()
         for path in paths:
-            with _opened(path) as top:
+            with unpacked(path) as top:
                 self._read_all(top, path)
         for place, copies in self._copies.items():
             self._choose(place, copies)
+        self._note()
+
+    def is_as_exported(self, place: int, sheet: Sheet) -> bool:
+        view = self.record.views[place]
+        exported = Sheet("", self._names[view.objects].tolist(), view.bounds)
+        return same_boxes(exported, sheet, view.size)
+
+    def _note(self) -> None:
         if self._strangers:
             self.notes.append(
                 f"left out the labels of {counted(len(self._strangers), 'image')} that this export "
                 f"did not make, such as {self._strangers[0]}"
+            )
+        if self._unread:
+            self.notes.append(
+                f"did not read {counted(len(self._unread), 'file')}, such as {self._unread[0]}: "
+                "only YOLO and COCO are read, and a zip file only if it is named itself"
             )
         if unsaved := sum(sheet.origin in self._unsaved for sheet in self.sheets.values()):
             self.notes.append(
@@ -78,56 +83,80 @@ class Returned:
         return size_on_disk(self.pictures[place]) if place in self.pictures else None
 
     def _read_all(self, top: Path, given: Path) -> None:
-        files = list(files_under(top, ""))
-        self.inputs += files
-        for file in files:
-            if file.suffix.lower() in IMAGE_FORMATS and (at := self._place(file.name)) is not None:
-                self.pictures[at] = file
-        for file in files:
-            origin, suffix = str(given / file.relative_to(top)), file.suffix.lower()
-            place = self._place(file.name)
+        files = [(file, self._place(file.name)) for file in files_under(top, "")]
+        self.inputs += (file for file, _ in files)
+        labels = []
+        for file, place in files:
+            if file.suffix.lower() not in IMAGE_FORMATS:
+                labels.append((file, place, f"{given}{str(file).removeprefix(str(top))}"))
+            elif place is not None:
+                self.pictures[place] = file
+        folder = top if top.is_dir() else top.parent
+        unchanged: list[tuple[Path, int, str]] = []
+        resaved: set[Path] = set()
+        for file, place, origin in labels:
             try:
-                if place is not None and suffix in (".xml", ".json"):
-                    raise ValueError("only YOLO and COCO are read; save it as one of those")
-                if suffix == ".json":
-                    self._read_coco(file, origin)
-                elif suffix == ".txt" and place is not None:
-                    self._read_yolo(file, origin, place, top if top.is_dir() else top.parent)
-                elif suffix == ".txt" and TOKEN.search(file.name):
-                    self._strangers.append(file.name)
+                if place is None or file.suffix.lower() != ".txt":
+                    self._read_other(file, origin, place)
+                elif self._read_yolo(file, origin, place, folder):
+                    resaved.add(file.parent)
+                else:
+                    unchanged.append((file, place, origin))
             except (ValueError, OSError) as error:
                 self.errors.append(f"{origin}: {describe_error(error).removeprefix(f'{file}: ')}")
                 self._spoilt.update([] if place is None else [place])
+        for file, place, origin in unchanged:
+            self._add_unchanged(file, origin, place, folder, file.parent in resaved)
 
-    def _read_yolo(self, file: Path, origin: str, place: int, top: Path) -> None:
-        view, names = self.record.views[place], self._lists.names_for(file.parent, top)
-        unchanged = load_text(file).split() == self.record.yolo_text(view).split()
-        # labelImg puts its own list in place of ours, and rewrites only the files that are saved.
-        if unchanged and self._lists.renumbers(names):
-            kinds = self.record.labels.class_index[view.objects].tolist()
-            if any(names.get(kind) != self._lists.exported[kind] for kind in kinds):
-                self._unsaved.add(origin)
-            names = self._lists.exported
+    def _read_other(self, file: Path, origin: str, place: int | None) -> None:
+        suffix = file.suffix.lower()
+        if suffix == ".json" and self._read_coco(file, origin):
+            return
+        if place is not None and suffix in (".xml", ".json"):
+            raise ValueError("only YOLO and COCO are read; save it as one of those")
+        if suffix == ".txt" and TOKEN.search(file.name):
+            self._strangers.append(file.name)
+        elif suffix in _OTHER_FORMATS:
+            with file.open("rb") as content:
+                if self._place(content.read(2**20).decode("latin-1")) is not None:
+                    self._unread.append(origin)
+
+    def _read_yolo(self, file: Path, origin: str, place: int, top: Path) -> bool:
+        """False for a file that is still as it was exported, which is left for later."""
+        names, self.has_yolo = self._lists.names_for(file.parent, top), True
+        if file.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is over the limit of {_MOST_BYTES // 10**6} MB")
+        if load_text(file).split() == self.record.yolo_text(self.record.views[place]).split():
+            return False
         lines = read_lines(file, names)
         bounds = np.array(lines.bounds).reshape(-1, 4)
-        size = (view.size, view.size) if unchanged else self._size(place)
-        is_original = unchanged and file == self.export / "labels" / f"{view.name}.txt"
-        sheet = Sheet(origin, lines.names, bounds, size, is_original)
-        self._copies.setdefault(place, []).append(sheet)
-        self.has_yolo = True
+        self._add(place, Sheet(origin, lines.names, bounds, self._size(place)), file)
+        return True
 
-    def _read_coco(self, file: Path, origin: str) -> None:
+    def _add_unchanged(self, file: Path, origin: str, place: int, top: Path, resaved: bool) -> None:
+        view, listed = self.record.views[place], self._lists.names_for(file.parent, top)
+        names = self._lists.names_for_unchanged(file.parent, top, resaved)
+        kinds = self.record.labels.class_index[view.objects].tolist()
+        if any(names[kind] != listed.get(kind) for kind in kinds):
+            self._unsaved.add(origin)
+        called = [names[kind] for kind in kinds]
+        self._add(place, Sheet(origin, called, view.bounds, (view.size, view.size)), file)
+
+    def _read_coco(self, file: Path, origin: str) -> bool:
+        """False if it is some other JSON."""
         source = Source(file)
         keys = source.document if isinstance(source.document, dict) else {}
         if version_of(keys) is not None:  # such as an earlier result, which may be replaced
             self.inputs.remove(file)
-            return
+            return True
         if not {"images", "annotations"} & {key.strip().lower() for key in keys}:
-            return
+            return False
 
         def sized(image: LabeledImage, _: Record) -> LabeledImage:
-            if image.size or (place := self._place(image.path.name)) is None:
+            if image.size:
                 return image
+            if (place := self._place(image.path.name)) is None:
+                return replace(image, size=(10**9, 10**9))  # it is left out, whatever its boxes
             side = self.record.views[place].size
             return replace(image, size=self._size(place) or (side, side))
 
@@ -142,29 +171,42 @@ class Returned:
         for image, rows in zip(flat.images, flat.rows_by_image(), strict=True):
             if (place := self._place(image.path.name)) is None:
                 self._strangers.append(image.path.name)
-                continue
-            view = self.record.views[place]
-            sheet = Sheet(origin, [known[name] for name in names[rows]], bounds[rows], image.size)
-            if file == self.export / COCO_FILE:
-                kinds = self.record.labels.class_index[view.objects].tolist()
-                exported = Sheet("", [self._lists.exported[kind] for kind in kinds], view.bounds)
-                sheet = replace(sheet, is_original=_agree(sheet, exported))
-            self._copies.setdefault(place, []).append(sheet)
+            else:
+                called = [known[name] for name in names[rows]]
+                self._add(place, Sheet(origin, called, bounds[rows], image.size), file)
+        return True
 
-    def _choose(self, place: int, copies: list[Sheet]) -> None:
-        """A tool's files may have been unpacked beside the export's own."""
-        first, *others = [sheet for sheet in copies if not sheet.is_original] or copies
-        if rival := next((sheet for sheet in others if not _agree(first, sheet)), None):
+    def _add(self, place: int, sheet: Sheet, file: Path) -> None:
+        name = self.record.views[place].name
+        if len(sheet.names) > MOST_BOXES:
+            self.errors.append(
+                f"{sheet.origin}: the view {name} has {len(sheet.names):,} boxes, over the limit "
+                f"of {MOST_BOXES:,}"
+            )
+            self._spoilt.add(place)
+            return
+        batch = file if file.suffix.lower() == ".json" else file.parent
+        self._copies.setdefault(place, []).append((sheet, None if file.stem == name else batch))
+
+    def _choose(self, place: int, copies: list[tuple[Sheet, Path | None]]) -> None:
+        """Of copies from several people, or a tool and the export, the one that changed counts.
+
+        Not so within one batch, where the changed one may be a flipped or cropped picture's.
+        """
+        view, sheets = self.record.views[place], [sheet for sheet, _ in copies]
+        if len(copies) > 1:
+            changed = [copy for copy in copies if not self.is_as_exported(place, copy[0])]
+            batches = {batch for _, batch in changed} - {None}
+            beside = [sheet for sheet, batch in copies if batch in batches]
+            sheets = [*(sheet for sheet, _ in changed), *beside] or sheets[:1]
+        first, *others = sheets
+        if rival := next((each for each in others if not same_boxes(first, each, view.size)), None):
             self.errors.append(
                 f"{first.origin} and {rival.origin} have different boxes for the view "
-                f"{self.record.views[place].name}; keep one, and export with no augmentation"
+                f"{view.name}; keep one, and export with no augmentation"
             )
         elif place not in self._spoilt:
             self.sheets[place] = first
-
-
-def _agree(a: Sheet, b: Sheet) -> bool:
-    return a.names == b.names and np.allclose(a.bounds, b.bounds, rtol=0, atol=1e-5)
 
 
 def _turned(bounds: Floats, attributes: object, size: Size) -> Floats:
@@ -175,24 +217,3 @@ def _turned(bounds: Floats, attributes: object, size: Size) -> Floats:
     middle, half = (bounds[:2] + bounds[2:]) / 2, (bounds[2:] - bounds[:2]) / 2 * size[::-1]
     half = (half * abs(math.cos(angle)) + half[::-1] * abs(math.sin(angle))) / size[::-1]
     return np.concatenate([middle - half, middle + half])
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Path]:
-    """The file or folder itself or, of a zip file, its contents."""
-    path.stat()
-    if path.is_dir() or path.suffix.lower() != ".zip":
-        yield path.resolve()
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if (
-                    sum(each.file_size for each in archive.infolist())
-                    > shutil.disk_usage(folder).free
-                ):
-                    raise ValueError(f"{path}: there is no room to unpack it in {folder}")
-                archive.extractall(folder)
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
-            raise ValueError(f"{path}: it cannot be unpacked: {error}") from None
-        yield Path(folder).resolve()
