@@ -130,6 +130,11 @@ def test_frames_of_a_video():
     assert [late["pixels"].mean(), early["pixels"].mean()] == pytest.approx([180, 40], abs=5)
     assert page.errors == ((frames[1], missing["error"]),)
     assert "no frame 99" in missing["error"]
+    sphgeom.write_labels(labels_of(frames[0]), "labels.json")
+    Path("moved").mkdir()
+    shutil.move("clip.mp4", "moved")
+    run("show labels.json moved")
+    assert read_page("shown/labels.html")[0]["pixels"].mean() == pytest.approx(180, abs=5)
 
 
 def test_extent_overrides_the_files():

@@ -208,6 +208,17 @@ def test_bearings_and_a_click_on_the_sphere(visit, places):
     expect(tab.locator("#facing")).to_contain_text(f"Facing {east:.0f}°")
 
 
+def test_the_next_image_is_not_seen_from_as_close_as_the_last_object(visit, places):
+    tab = visit(places, address=f"#{list(PLACES).index('pole') + 1}")
+    viewer = "document.querySelector('#sphere').photoSphereViewer"
+    camera = f"[{viewer}.getPosition().pitch, {viewer}.getZoomLevel()]"
+    start = tab.evaluate(camera)
+    press(tab, "j")
+    assert tab.evaluate(camera) != start
+    press(tab, "n")
+    assert tab.evaluate(camera) == start
+
+
 def test_filters_steps_and_lazy_loading(visit, tmp_path):
     boxes = [[-30, 0, 20, 20], [0, 0, 20, 20], [30, 0, 20, 20]]
     parts = []

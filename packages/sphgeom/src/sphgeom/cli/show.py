@@ -46,7 +46,7 @@ def show(
     from ..labels.model import counted
 
     named = out.suffix.lower() == ".html"
-    batch = Batch(inputs or [], out.parent if named else out, "show")
+    batch = Batch(inputs or [], out.parent if named else out, "show", videos="alone")
     if batch.out_is_file:
         raise ValueError(f"{out}: the name of a page must end in .html")
     path = out if named else batch.output(labels, suffix=".html", stem=labels.resolve().stem)

@@ -77,7 +77,7 @@ async function catchUp() {
   document.body.ariaBusy = "true";
   while (state.shown !== state.wanted) {
     const [place, target] = [state.wanted, sphere];
-    const { picture, error } = images[place];
+    const { picture, error, isFrame } = images[place];
     let problem = error ? `There is no picture: ${error}.` : "";
     const noted = (fallback) => (fault) => ((problem = fault.message), fallback);
     const [objects, [extent, pose, url]] = await Promise.all([
@@ -89,6 +89,8 @@ async function catchUp() {
       problem = "The browser could not show this picture. Try sphgeom show with a smaller --max-width.";
       return target.setPicture();
     });
+    // In the next frame of a video the object is still there. In another image it is not.
+    if (state.chosen && !isFrame) target?.stepBack();
     Object.assign(state, { shown: place, pose, objects, chosen: undefined, rows: ROWS_AT_ONCE });
     notify({ image: problem });
     listObjects();

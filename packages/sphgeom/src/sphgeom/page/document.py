@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Indices, as_extent
-from ..atomic import atomic_write
+from ..atomic import atomic_write, check_writable
 from ..drawing.boxes import class_color
 from ..labels.files import read_labels
 from ..labels.model import LabeledImage, Labels, PathLike
@@ -93,6 +93,7 @@ def _check_target(path: Path, folder: Path) -> None:
     for needed in (path.parent, folder):
         if needed.exists() and not needed.is_dir():
             raise ValueError(f"{needed}: is a file, so the page's files cannot go in it")
+        check_writable(needed)
 
 
 def _on_files(
@@ -149,6 +150,7 @@ def _index(labels: Labels, pictures: Sequence[Picture], scripts: Scripts) -> dic
                 "name": name,
                 "picture": picture.script,
                 "error": picture.error,
+                "isFrame": picture.image.frame is not None,
                 "best": scored,
             }
             for name, picture, scored in zip(_names(labels.images), pictures, best, strict=True)

@@ -23,6 +23,8 @@ from .scripts import Scripts, as_json, script_name
 
 _QUALITY = 85
 _STRIP_ROWS = 256
+# The unknown keys of an image that `read_labeled` goes by.
+_READ_BY = ("eye", "whole_sphere")
 
 
 @dataclass
@@ -85,7 +87,7 @@ def _planned(image: LabeledImage, max_width: int, extent: Extent | None) -> Pict
         picture.fail(error)
     else:
         file = os.path.realpath(image.path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        described = image.frame, image.extra.get("eye"), image.extent, image.pose
+        described = image.frame, image.extent, image.pose, *map(image.extra.get, _READ_BY)
         picture.script = script_name(ascii((file, described, extent, max_width, _QUALITY)))
     return picture
 

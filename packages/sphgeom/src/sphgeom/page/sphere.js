@@ -52,6 +52,7 @@ class Sphere {
   #objects = [];
   #chosen;
   #extent;
+  #middle = { pitch: 0 };
 
   /** `onPick` gets the object that was clicked, if any; `onLook` the camera, at each redraw. */
   constructor({ Viewer, EquirectangularAdapter, Cache }, container, { onPick, onLook }) {
@@ -96,7 +97,7 @@ class Sphere {
     const position = String(extent) === this.#extent ? undefined : middle;
     const options = { ...placed, position, transition: false, showLoader: false };
     await this.viewer.setPanorama(url, options);
-    this.#extent = String(extent);
+    [this.#extent, this.#middle] = [String(extent), middle];
   }
 
   setObjects(objects, chosen) {
@@ -107,6 +108,13 @@ class Sphere {
   /** The viewer's own key for this does not work where + needs Shift. */
   zoomBy(levels) {
     this.viewer.zoom(this.viewer.getZoomLevel() + levels);
+  }
+
+  /** Back from an object to the whole scene, facing the same way. */
+  stepBack() {
+    this.viewer.stopAnimation();
+    this.viewer.rotate({ yaw: this.viewer.getPosition().yaw, pitch: this.#middle.pitch });
+    this.viewer.zoom(this.viewer.config.defaultZoomLvl);
   }
 
   /** Centres a box, with room around it. */
