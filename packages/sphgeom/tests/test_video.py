@@ -185,6 +185,12 @@ def test_frames_that_are_not_there():
             sphgeom.read_labeled(replace(image, frame=frame))
 
 
+def test_the_limit_on_frames(monkeypatch):
+    monkeypatch.setattr("sphgeom._video.timeline._MOST_FRAMES", 5)
+    with pytest.raises(ValueError, match=r"a\.mkv: it is over the limit of 5 frames"):
+        shown(write_clip("a.mkv", steady(6)))
+
+
 def test_a_replaced_file_is_read_anew():
     first, second, _ = sphgeom.list_frames(write_clip("a.mp4", steady(3)))
     assert number_at(first) == 0
@@ -252,6 +258,13 @@ def test_a_drawn_video_keeps_its_colours_at_an_odd_size():
     sphgeom.draw_video("a.mkv", sphgeom.Labels(tuple(sphgeom.list_frames("a.mkv"))), "b.mp4")
     [(_, panorama)] = sphgeom.read_frames("b.mp4")
     np.testing.assert_allclose(panorama.image, colour, atol=6)
+
+
+def test_a_video_too_wide_to_encode():
+    write_clip("a.mkv", [0], lambda _: np.zeros((16, 16400, 3), np.uint8), "ffv1", {"bf": "0"})
+    labels = sphgeom.Labels(tuple(sphgeom.list_frames("a.mkv", extent=(0, 0, 90, 1))))
+    with pytest.raises(ValueError, match=r"b\.mp4: .* 16384 pixels a side"):
+        sphgeom.draw_video("a.mkv", labels, "b.mp4")
 
 
 def test_a_failed_drawing_leaves_the_old_video_and_the_input():

@@ -3,4 +3,4 @@
 try:
     import av  # noqa: F401
 except ImportError:
-    raise ImportError("video needs the extra 'video': pip install 'sphgeom[video]'") from None
+    raise ImportError("video needs PyAV: pip install av") from None

@@ -16,6 +16,7 @@ from ..atomic import atomic_write
 from ..threads import get_num_threads
 
 _TICKS = 90_000
+_LONGEST_SIDE = 16384  # x264's limit
 # With no lookahead the encoder holds few frames, and gives each one's packet at once.
 _OPTIONS = {"preset": "veryfast", "tune": "zerolatency", "crf": "20"}
 
@@ -49,6 +50,8 @@ def write_video(
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         codec.pix_fmt, codec.thread_count = "yuv420p", get_num_threads()
         for image, tick, gap in zip(images, ticks, gaps, strict=True):
+            if max(image.shape) > _LONGEST_SIDE:
+                raise ValueError(f"{path}: a drawn video's limit is {_LONGEST_SIDE} pixels a side")
             if not codec.is_open:  # chroma is at half size, so the sides must be even
                 codec.height, codec.width = (side + side % 2 for side in image.shape[:2])
             frame = av.VideoFrame.from_ndarray(image, format="rgb24").reformat(

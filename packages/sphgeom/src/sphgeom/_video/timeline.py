@@ -18,6 +18,8 @@ _CONTAINERS = "mov,matroska,avi,asf,mpeg,mpegts"
 _SEEKABLE = ("mov", "matroska")
 # A header's duration may be this many seconds over that of a whole file.
 _SLACK = 0.5
+# Over 90 hours at 30 frames a second.
+_MOST_FRAMES = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,8 @@ def read_timeline(path: Path) -> Timeline:
                     keys.append(stamp)
                 if not packet.is_discard:  # trimmed away by an edit list
                     stamps.append(stamp)
+                if max(len(stamps), stream.frames) > _MOST_FRAMES:
+                    raise ValueError(f"it is over the limit of {_MOST_FRAMES:,} frames")
         except av.FFmpegError:
             broken = True
         if (kind := container.format.name.split(",")[0]) == "mov":
