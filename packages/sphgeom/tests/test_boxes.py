@@ -95,6 +95,17 @@ def test_a_box_nearly_half_a_turn_long_is_not_fitted_with_a_hemisphere():
     assert sphgeom.paired_box_iou(fitted, boxes).min() > 1 - 1e-6
 
 
+@pytest.mark.parametrize("width", [177, 179.9, 179.999])
+def test_any_points_within_a_hemisphere_are_fitted(width):
+    boxes = oracle.random_boxes(3, 150, (1, 170))
+    boxes[:, 2] = width
+    corners = np.array([oracle.corners(box) for box in boxes])[:, [0, 0, 0, 0, 0, 1, 2, 3]]
+    for cloud, box in zip(corners, sphgeom.fit_box(oracle.directions(corners)), strict=True):
+        local = cloud @ oracle.matrix(*box[:2], 0)
+        angles = np.degrees(np.arctan2(local[:, 1:], local[:, :1]))
+        assert_allclose(np.abs(angles).max(axis=0), box[2:4] / 2, atol=1e-6)
+
+
 def test_a_fit_touches_on_all_four_sides():
     rng = np.random.default_rng(4)
     regions = oracle.random_boxes(4, 300, (1, 140))

@@ -5,6 +5,7 @@ chosen they follow in closed form. What remains is to find the longitude at whic
 edges touch as well. Near a pole several do, and the smallest box wins.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -51,15 +52,42 @@ def fit_vectors(vectors: Floats, guesses: Floats | None = None) -> Floats:
     boxes = np.zeros((len(vectors), 5))
     arguments = planes, means, lons, guesses is not None, boxes
     run_in_chunks(_fit_sets, len(boxes), 200 * count, *arguments)
+    # The longitudes that suit a set of nearly a hemisphere may all lie between two steps.
+    for index in np.flatnonzero(~(boxes[:, 2:4] < _WIDEST).all(axis=1)).tolist():
+        if (centre := _hemisphere_centre(vectors[index])) is not None:
+            lons[index] = math.atan2(centre[1], centre[0])
+            _fit_sets(*arguments, index, index + 1)
+        if not (boxes[index, 2:4] < math.pi).all():
+            which = f" of set {index}" if len(boxes) > 1 else ""
+            raise ValueError(f"the points{which} spread beyond a hemisphere, so no box holds them")
     boxes = np.degrees(boxes)
-    if (wide := ~(boxes[:, 2:4] < 180).all(axis=1)).any():
-        which = f" of set {wide.argmax()}" if len(boxes) > 1 else ""
-        raise ValueError(f"the points{which} spread beyond a hemisphere, so no box holds them")
     lat = wrap_longitude(boxes[:, 1])
     past = np.abs(lat) > 90 + 1e-12
     boxes[:, 0] = wrap_longitude(boxes[:, 0] + 180 * past)
     boxes[:, 1] = np.where(past, np.copysign(180, lat) - lat, lat).clip(-90, 90)
     return boxes
+
+
+def _hemisphere_centre(vectors: Floats) -> Floats | None:
+    """A direction within 90° of all `(P, 3)` vectors, if there is one.
+
+    The smallest cap round a few of them grows to take in the farthest, until that is near enough.
+    A cap is the `centre` whose dot product is 1 with the one to three vectors on its rim.
+    """
+    rim = vectors[:1] / np.linalg.norm(vectors[0])
+    centre = rim[0]
+    for _ in range(100):
+        farthest = vectors[(vectors @ centre).argmin()]
+        if farthest @ centre > 0.5:
+            return np.asarray(centre)
+        held = np.vstack([rim, farthest / np.linalg.norm(farthest)])
+        others = (rows for n in range(3) for rows in itertools.combinations(range(len(rim)), n))
+        rims = [held[[*rows, -1]] for rows in others]
+        caps = [(np.linalg.lstsq(each, np.ones(len(each)))[0], each) for each in rims]
+        if not (caps := [cap for cap in caps if (held @ cap[0]).min() > 1 - 1e-6]):
+            break
+        centre, rim = min(caps, key=lambda cap: float(cap[0] @ cap[0]))
+    return None
 
 
 class _Fit(NamedTuple):
