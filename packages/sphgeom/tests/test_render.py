@@ -452,3 +452,24 @@ def test_rgb_pasted_on_rgba_is_opaque():
     photo, view = np.full((8, 8, 3), (9, 8, 7), np.uint8), (180, 0, 60, 60)
     pasted = sphgeom.paste_view(np.zeros((32, 64, 4), np.uint8), photo, view)
     assert_array_equal(pasted, sphgeom.box_mask(view, (32, 64))[..., None] * (9, 8, 7, 255))
+
+
+def test_every_float16_value_survives():
+    values = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(128, 256, 2)
+    same = sphgeom.rotate_panorama(values, np.eye(3), interpolation="nearest")
+    assert_array_equal(same, values)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_float16_is_read_in_place_and_rounded_once(channels):
+    panorama = np.random.default_rng(0).uniform(-9, 9, (512, 1024, channels)).astype(np.float16)
+    panorama[256, 0] = np.nan
+    arguments = [[180, 0, 20, 20], [30, 85, 60, 60]], (40, 40)
+    expected = sphgeom.extract_views(panorama.astype(np.float32), *arguments)
+    views = sphgeom.extract_views(panorama, *arguments)
+    assert_allclose(views, expected, atol=0.01)
+    tracemalloc.start()
+    sphgeom.extract_views(panorama, *arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < panorama.nbytes / 2

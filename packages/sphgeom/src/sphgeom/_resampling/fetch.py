@@ -12,6 +12,7 @@ from .._checks import Image
 from ..kernels import simd
 from ..kernels.jit import inline
 from ..kernels.simd import LANES, Lanes
+from .halves import from_half, is_half
 from .raster import Raster
 from .sources import Source
 
@@ -47,10 +48,18 @@ def _zeros(taps: Taps) -> Channels:
 
 
 @inline
+def _value(pixel: Lanes, weight: Lanes) -> Lanes:
+    if is_half(pixel, weight):
+        return simd.astype(from_half(pixel), weight)
+    return simd.astype(pixel, weight)
+
+
+@inline
 def _accumulate(sums: Channels, weight: Lanes, pixel: Channels) -> Channels:
-    a, b = simd.astype(pixel[0], weight), simd.astype(pixel[1], weight)
-    c, d = simd.astype(pixel[2], weight), simd.astype(pixel[3], weight)
-    if simd.has_dtype(pixel[0], np.float32) or simd.has_dtype(pixel[0], np.float64):
+    a, b = _value(pixel[0], weight), _value(pixel[1], weight)
+    c, d = _value(pixel[2], weight), _value(pixel[3], weight)
+    is_float = simd.has_dtype(pixel[0], np.float32) or simd.has_dtype(pixel[0], np.float64)
+    if is_float or is_half(pixel[0], weight):
         used = abs(weight) > 1e-12  # a NaN must not spread through spare taps
         a, b = simd.where(used, a, 0), simd.where(used, b, 0)
         c, d = simd.where(used, c, 0), simd.where(used, d, 0)

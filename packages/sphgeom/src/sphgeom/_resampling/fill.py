@@ -9,6 +9,7 @@ from ..kernels import simd
 from ..kernels.jit import inline
 from ..kernels.simd import LANES, Lanes
 from .fetch import OVERRUN, Channels, Taps, border_means, byte_means, inner_means
+from .halves import is_half, to_half
 from .plan import ALL_LANES, CLEAR_ROWS, SEEN, TAPS_X, TAPS_Y, WEIGHTS_AT, Plan
 from .raster import Raster
 from .sources import Source
@@ -50,6 +51,8 @@ def _placed(plan: Plan, group: int, transfer: Transfer) -> tuple[bool, int, Lane
 def _narrowed(value: Lanes, like: Image, limits: tuple[float, float]) -> Lanes:
     if simd.has_dtype(like, np.float32) or simd.has_dtype(like, np.float64):
         return simd.astype(value, like)
+    if is_half(like, value):
+        return simd.astype(to_half(value), like)
     return simd.astype(simd.minimum(simd.maximum(simd.round(value), limits[0]), limits[1]), like)
 
 

@@ -20,6 +20,8 @@ from .sources import Source
 # Output columns done at a time, top to bottom. A longer row may curve over more of the source than
 # the cache keeps for the next.
 _STRIP = 256
+# bool, float16, and a long double that is only a double.
+_STORED_AS = {"?": np.uint8, "e": np.uint16, "g": np.float64}
 
 
 class Job(NamedTuple):
@@ -32,9 +34,9 @@ class Job(NamedTuple):
 
 
 def readable(image: Image) -> Image:
-    """`image` in a dtype that Numba knows: not half or extended floats, nor foreign byte orders."""
-    if image.dtype.kind == "f":
-        return image.astype(np.float32 if image.itemsize <= 4 else np.float64, copy=False)
+    """`image` in a dtype that the kernel reads: not extended floats, nor foreign byte orders."""
+    if image.itemsize > 8:
+        return image.astype(np.float64)
     return image.astype(image.dtype.newbyteorder("="), copy=False)
 
 
@@ -50,9 +52,9 @@ def warp(jobs: Sequence[Job], source: Source, grids: Grids, interpolation: Inter
     table = [
         (*raster_of(job.image[None][order]), *raster_of(job.out[order]), job.roll) for job in jobs
     ]
-    like = np.empty(0, np.uint8 if image.dtype == bool else image.dtype)
-    # float32 places a sample within 0.01 pixels, which bytes cannot tell from exact.
-    real = np.empty(0, np.float32 if like.dtype == np.uint8 else np.float64)
+    like = np.empty(0, _STORED_AS.get(image.dtype.char, image.dtype))
+    # float32 places a sample within 0.01 pixels, which bytes and float16 cannot tell from exact.
+    real = np.empty(0, np.float32 if image.dtype.char in "?Be" else np.float64)
     arguments = np.array(table, np.int64), source, grids, filter_number(interpolation), like, real
     strips = -(-width // _STRIP)
     cost = 10 * width / strips * len(jobs)

@@ -233,6 +233,16 @@ def astype(_: Any, x: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def reinterpret(_: Any, x: Any, dtype: Any) -> Any:
+    """The same bits as another type of that width."""
+    return Vector(dtype.dtype)(
+        x, dtype
+    ), lambda context, builder, signature, values: builder.bitcast(
+        values[0], context.get_value_type(signature.return_type)
+    )
+
+
+@intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with lane 0 in its lowest bit."""
     return types.int64(MASK), lambda context, builder, signature, values: builder.zext(
