@@ -224,6 +224,34 @@ def test_nms_matches_a_plain_loop(threshold, classes, count):
     )
 
 
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.5])
+@pytest.mark.parametrize("place", [(0, 0), (180, 60), (-540, -86), (0, 90)])
+def test_nms_finds_small_rivals_across_its_grid(threshold, place):
+    rng = np.random.default_rng(2)
+    boxes = rng.uniform((-9, -9, 0.5, 0.5, 0), (9, 9, 2, 2, 90), (1200, 5))
+    boxes = sphgeom.rotate_boxes(boxes, sphgeom.rotation_matrix(*place))
+    boxes[:, 0] += 360 * rng.integers(-2, 3, len(boxes))
+    scores = rng.random(len(boxes))
+    expected = greedy(sphgeom.box_iou(boxes, boxes), scores, threshold, np.zeros(len(boxes)))
+    assert len(expected) < len(boxes) - 50
+    assert_array_equal(sphgeom.nms(boxes, scores, threshold), expected)
+
+
+def test_a_long_row_is_split_between_tiles_and_threads():
+    a, b = oracle.random_boxes(1, 130, (20, 90)), oracle.random_boxes(2, 2500, (20, 90))
+    expected = sphgeom.paired_box_iou(a.repeat(len(b), axis=0), np.tile(b, (len(a), 1)))
+    with sphgeom.thread_limit(3):
+        assert_allclose(sphgeom.box_iou(a, b).ravel(), expected, atol=1e-12)
+        assert_allclose(sphgeom.box_iou(b, a[:7]).T.ravel(), expected[: 7 * len(b)], atol=1e-12)
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_too_many_pairs_are_refused(measure):
+    boxes = np.ones((70_000, 4))
+    with pytest.raises(ValueError, match="70,000×70,000 pairs of boxes are over the limit"):
+        measure(boxes, boxes)
+
+
 @pytest.mark.parametrize("measure", MEASURES[1:])
 def test_nms_takes_any_measure(measure):
     boxes = oracle.random_boxes(9, 60, (40, 90), rolled=False)

@@ -5,8 +5,9 @@ runs the exact formula on those alone.
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ._checks import Floats, Indices
+from ._checks import BOX_HIGHEST, BOX_LOWEST, Floats, Indices, as_boxes, box_rows
 from .kernels import simd
 from .kernels.frames import Frame, frame
 from .kernels.intersection import intersection, over_union
@@ -24,11 +25,35 @@ _SET_LANES = np.argsort(1 - _MASKS, axis=1, kind="stable").astype(np.int32)
 _SET_COUNTS = _MASKS.sum(axis=1)
 
 
+def checked_boxes(values: ArrayLike, name: str) -> Floats:
+    """`as_boxes`, several times sooner when they are valid."""
+    boxes = box_rows(values, name)
+    return boxes if _all_valid(boxes) else as_boxes(boxes, name)
+
+
+@kernel
+def _all_valid(boxes: Floats) -> bool:
+    valid = True
+    for row in range(len(boxes)):
+        for column in range(5):
+            value = boxes[row, column]
+            valid &= (value >= BOX_LOWEST[column]) & (value <= BOX_HIGHEST[column])
+    return valid
+
+
+@kernel
 def box_table(boxes: Floats) -> Floats:
     """A column for each checked box, then spare columns that a whole vector may read."""
     # An odd number of cache lines to a row, so that the rows do not evict each other.
-    table = np.zeros((14, LANES * ((len(boxes) // LANES + 2) | 1)))
-    _fill_table(boxes, table)
+    table = np.empty((14, LANES * ((len(boxes) // LANES + 2) | 1)))
+    for first in range(0, table.shape[1] if len(boxes) else 0, LANES):
+        box = frames_of(boxes, simd.rows_from(first, len(boxes)))
+        reach_squared = box.tan_x * box.tan_x + box.tan_y * box.tan_y
+        cap_cos = 1 / simd.sqrt(1 + reach_squared)
+        sizes = box.tan_x, box.tan_y, box.area, cap_cos, simd.sqrt(reach_squared) * cap_cos
+        fields = box.ahead + box.right + box.up + sizes
+        for row in range(14):
+            simd.store(table, row * table.shape[1] + first, fields[row])
     return table
 
 
@@ -38,18 +63,6 @@ def frames_of(boxes: Floats, rows: Lanes) -> Frame:
     lon, lat = simd.gather(boxes, at, 0), simd.gather(boxes, at, 1)
     fov_x, fov_y = simd.gather(boxes, at, 2), simd.gather(boxes, at, 3)
     return frame(simd, lon, lat, fov_x, fov_y, simd.gather(boxes, at, 4))
-
-
-@kernel
-def _fill_table(boxes: Floats, table: Floats) -> None:
-    for first in range(0, len(boxes), LANES):
-        box = frames_of(boxes, simd.rows_from(first, len(boxes)))
-        reach_squared = box.tan_x * box.tan_x + box.tan_y * box.tan_y
-        cap_cos = 1 / simd.sqrt(1 + reach_squared)
-        sizes = box.tan_x, box.tan_y, box.area, cap_cos, simd.sqrt(reach_squared) * cap_cos
-        fields = box.ahead + box.right + box.up + sizes
-        for row in range(14):
-            simd.store(table, row * table.shape[1] + first, fields[row])
 
 
 @inline

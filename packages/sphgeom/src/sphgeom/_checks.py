@@ -17,6 +17,7 @@ Extent: TypeAlias = tuple[float, float, float, float]
 
 WHOLE_SPHERE: Extent = (-180.0, -90.0, 180.0, 90.0)
 MAX_PIXELS = 10**9
+MAX_RESULTS = 4 * 10**9
 BOX_FIELDS = ("lon", "lat", "fov_x", "fov_y", "roll")
 SWAPPED = "are the longitude and latitude columns swapped?"
 
@@ -135,6 +136,15 @@ def as_size(size: Sequence[int], name: str = "size") -> Size:
     if height * width > MAX_PIXELS:
         raise ValueError(f"{name} is {height}×{width}, over the limit of one gigapixel")
     return height, width
+
+
+def check_result_size(what: str, *shape: int) -> None:
+    """Refuses a result of more pixels or numbers than a call may make."""
+    if math.prod(shape) > MAX_RESULTS:
+        raise ValueError(
+            f"{'×'.join(f'{side:,}' for side in shape)} {what} are over the limit of "
+            "4 billion for one call; do a part at a time"
+        )
 
 
 def as_extent(extent: ArrayLike | None) -> Extent:

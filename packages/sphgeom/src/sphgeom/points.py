@@ -9,7 +9,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import Floats, as_extent, as_floats, as_pairs, as_points, as_size, extent_width
+from ._checks import (
+    Floats,
+    as_extent,
+    as_floats,
+    as_pairs,
+    as_points,
+    as_size,
+    check_result_size,
+    extent_width,
+)
 from .kernels import simd
 from .kernels.frames import axes, plus, scaled
 from .kernels.jit import inline, kernel
@@ -109,6 +118,7 @@ def _map_pairs(work: Callable[..., None], a: Floats, b: Floats, each: tuple[int,
             shape = np.broadcast_shapes(a.shape, b.shape)
         except ValueError:
             raise ValueError(f"shapes {a.shape} and {b.shape} do not broadcast") from None
+        check_result_size("pairs of points", *shape[:-1])
         a, b = (
             x if x.size == 2 or x.shape == shape else np.broadcast_to(x, shape).copy()
             for x in (a, b)

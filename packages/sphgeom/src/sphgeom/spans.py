@@ -22,6 +22,7 @@ from ._checks import (
     as_boxes,
     as_extent,
     as_size,
+    check_result_size,
     extent_width,
     only_row,
 )
@@ -68,6 +69,7 @@ def pixel_iou(
     that holds no pixel's centre overlaps nothing. With `extent`, only what is within it counts.
     """
     first, second, shape = as_boxes(a, "a"), as_boxes(b, "b"), as_size(size)
+    check_result_size("pairs of boxes", len(first), len(second))
     out, bounds = np.empty((len(first), len(second))), as_extent(extent)
     weights = _rows(shape[0], bounds[1], bounds[3])[1]
     for columns in _blocks(len(second), shape):

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import Floats, as_box_pairs, as_boxes
+from ._checks import Floats, as_box_pairs, as_boxes, check_result_size
 from .kernels import simd
 from .kernels.intersection import over_union
 from .kernels.jit import inline, kernel
@@ -33,6 +33,7 @@ def sph_iou(a: ArrayLike, b: ArrayLike) -> Floats:
     first, second = as_boxes(a, "a"), as_boxes(b, "b")
     tables = _table(first, "a"), _table(second, "b")
     shape = len(first), len(second)
+    check_result_size("pairs of boxes", *shape)
     swapped = shape[1] < min(shape[0], LANES)  # short rows would leave most lanes empty
     if swapped:
         tables, shape = tables[::-1], shape[::-1]
