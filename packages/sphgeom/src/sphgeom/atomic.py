@@ -6,8 +6,8 @@ a process dies, so the next writer in that folder can tell what is abandoned, an
 
 import errno
 import os
-import socket
 import shutil
+import socket
 import stat
 import sys
 import tempfile

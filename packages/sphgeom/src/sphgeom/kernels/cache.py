@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
 
@@ -41,6 +42,13 @@ class _Labelled:
         return found[1] if found and found[0] == (key, self.files._source_stamp) else None
 
 
+class _Lean(CompileResult):  # type: ignore[misc]
+    """Leaves out the environments that hold nothing, whose modules take 40 ms to import."""
+
+    def _find_referenced_environments(self) -> list[Any]:
+        return [each for each in super()._find_referenced_environments() if each.consts]
+
+
 class KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         super().__init__(function)
@@ -61,4 +69,4 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk costs the next process a compilation, and no more
-            super().save_overload(signature, compiled)
+            super().save_overload(signature, _Lean(*compiled))
