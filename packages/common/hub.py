@@ -5,9 +5,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import huggingface_hub
-from huggingface_hub import errors
-
 from .causes import first_line
 
 # Settings and weights. Neither code nor pickles are fetched.
@@ -24,6 +21,9 @@ def model_folder(name_or_folder: str | os.PathLike[str]) -> Path:
         return _complete(folder)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or not isinstance(name_or_folder, str):
         raise ValueError("there is no such folder, and it is not a name like owner/model")
+    import huggingface_hub
+    from huggingface_hub import errors
+
     with suppress(OSError, ValueError):  # not cached, or only in part
         cached = huggingface_hub.snapshot_download(
             name, allow_patterns=_FILES, local_files_only=True
@@ -45,7 +45,8 @@ def _complete(folder: Path) -> Path:
     if not folder.is_dir():
         raise ValueError("it is a file; name the folder that holds config.json")
     if not (folder / "config.json").is_file():
-        raise ValueError("it has no config.json")
+        unfinished = ", as its training has not ended" * (folder / "run.json").exists()
+        raise ValueError(f"it has no config.json{unfinished}")
     if not any(folder.glob("model*.safetensors")):
         raise ValueError("it has no model.safetensors, and pickled weights are never loaded")
     return folder

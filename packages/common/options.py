@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -72,6 +73,13 @@ def plain_errors() -> Iterator[None]:
             for line in (f"error: {error.summary}", *(f"  {each}" for each in error.problems)):
                 terminal.warn(line)
             raise typer.Exit(1) from None
+        except RuntimeError as error:
+            # torch's, of a GPU and of the CPU. Only the first has a class of its own.
+            if not re.search("out of memory|can't allocate memory|bad_alloc", str(error)):
+                raise
+            raise ValueError(
+                "there is not enough memory; choose a smaller batch, input size or model"
+            ) from None
 
 
 def parse_settings(changes: list[str] | None) -> dict[str, object]:
@@ -82,6 +90,6 @@ def parse_settings(changes: list[str] | None) -> dict[str, object]:
         if not (name and equals):
             raise ValueError(f"--set takes NAME=VALUE, not {change!r}")
         settings[name] = text
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             settings[name] = json.loads(text)
     return settings

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,9 @@ from typing import Any
 import filelock
 import msgspec
 
-import sphgeom
+from sphgeom.atomic import check_writable
+
+from .files import read_json, write_json
 
 _LOCK = ".lock"
 
@@ -19,16 +20,6 @@ _LOCK = ".lock"
 def digest(value: object) -> str:
     """A short name for any settings, the same in every run."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
-
-
-def check_writable(folder: Path) -> None:
-    """Raises the `OSError` that writing in `folder` would, and leaves nothing behind."""
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    try:
-        with tempfile.TemporaryFile(dir=nearest) as probe:
-            probe.write(b"\0")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
 def check_available(record: Path, resume: bool) -> None:
@@ -60,8 +51,7 @@ def owning(record: Path, job: object, resume: bool) -> Iterator[None]:
         raise ValueError(f"{folder}: another run is working in it") from None
     try:
         _check(record, description, resume)
-        with sphgeom.atomic_write(record) as file:
-            file.write(json.dumps(description, indent=1).encode() + b"\n")
+        write_json(description, record)
         yield
     finally:
         lock.release()
@@ -72,10 +62,7 @@ def _check(record: Path, description: Any, resume: bool) -> None:
     check_available(record, resume)
     if not record.exists():
         return
-    try:
-        document = json.loads(record.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{record}: is not valid JSON: {error}") from None
+    document = read_json(record)
     if not isinstance(document, dict):
         raise ValueError(f"{record}: is not the record of a run; choose another folder")
     earlier, now = _flattened(document), _flattened(description)

@@ -1,31 +1,37 @@
 """A saved model's `config.json`. Reading it imports no torch."""
 
 import dataclasses
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-import sphgeom
-
+from .files import read_json
+from .files import write_json as write_json
 from .settings import checked
 
 Config = TypeVar("Config")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        document = json.loads((folder / "config.json").read_bytes())
-    except ValueError as error:
-        raise ValueError(f"config.json is not valid JSON: {error}") from None
+    document = read_json(folder / "config.json")
     if not isinstance(document, dict):
         raise ValueError("config.json must hold one JSON object")
     return document
 
 
-def load_config(folder: Path, package: str, newest: int, kind: type[Config]) -> Config:
-    """The dataclass `kind`, from a file that `package` wrote and that has every setting."""
+def load_config(
+    folder: Path,
+    package: str,
+    newest: int,
+    kind: type[Config],
+    added: Mapping[int, Mapping[str, object]] | None = None,
+) -> Config:
+    """The dataclass `kind`, from a file that `package` wrote and that has every setting.
+
+    `added` has each later version's new settings, with the values that an earlier model takes.
+    """
     document = read_config(folder)
     if document.pop("format", None) != package or "format_version" not in document:
         raise ValueError(f'config.json must have "format": "{package}" and a format_version')
@@ -36,6 +42,9 @@ def load_config(folder: Path, package: str, newest: int, kind: type[Config]) -> 
         raise ValueError(
             f"its format_version is {version}, and this {package} reads up to {newest}: upgrade it"
         )
+    for since, settings in (added or {}).items():
+        if version < since:
+            document = {**settings, **document}
     fields: Any = kind
     # A default in place of a lost setting, or a misspelt one passed over, would be a wrong result.
     if odd := sorted(document.keys() ^ {each.name for each in dataclasses.fields(fields)}):
@@ -47,8 +56,3 @@ def load_config(folder: Path, package: str, newest: int, kind: type[Config]) -> 
 def save_config(folder: Path, package: str, version: int, config: object) -> None:
     document = {"format": package, "format_version": version, **msgspec.to_builtins(config)}
     write_json(document, folder / "config.json")
-
-
-def write_json(document: object, path: Path) -> None:
-    with sphgeom.atomic_write(path) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")

@@ -9,8 +9,10 @@ from defusedxml import ElementTree
 
 from .arrays import Size
 from .checks import try_each
+from .files import check_size, read_text
 from .photographs import FlatObject, Photograph, leave_out
 
+_MOST_XML_MB = 8
 _FLAGS = dict.fromkeys(("", "0", "0.0", "false", "no", "unspecified"), False)
 _FLAGS |= dict.fromkeys(("1", "1.0", "true", "yes"), True)
 
@@ -56,18 +58,12 @@ def listed_names(listing: Path) -> list[str]:
     return [row[0] for row in map(str.split, read_text(listing).splitlines()) if row]
 
 
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig")
-    except UnicodeError:
-        raise ValueError(f"{file}: is not UTF-8 text; save it as that") from None
-
-
 def read_voc_file(file: Path) -> Photograph:
+    check_size(file, _MOST_XML_MB)
     try:
         root: Element = ElementTree.parse(file).getroot()
         size = round(_number(root, "size/height")), round(_number(root, "size/width"))
-        if min(size) < 1:
+        if not 1 <= min(size) <= max(size) < 2**31:
             raise ValueError(f"its <size> is {size[1]}×{size[0]}; give the photograph's")
         # Only the children: a <part> has a name and a box of its own.
         objects = tuple(_voc_object(each, size) for each in root.findall("object"))

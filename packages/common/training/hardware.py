@@ -1,5 +1,6 @@
 """The choices of where a run computes. Nothing heavy is imported."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -26,11 +27,12 @@ class Hardware:
         ):
             if (given := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {given!r}")
-        for name, least in (
-            ("devices", 1),
-            ("nodes", 1),
-            ("workers", 0),
-            ("checkpoint_seconds", 0),
+        for name, least, most in (
+            ("devices", 1, 64),
+            ("nodes", 1, 4096),
+            ("workers", 0, 256),
+            ("checkpoint_seconds", 0, math.inf),
         ):
-            if (given := getattr(self, name)) is not None and not given >= least:
-                raise ValueError(f"{name} must be at least {least}, not {given}")
+            if (given := getattr(self, name)) is not None and not least <= given <= most:
+                bound = f"at most {most:,}" if given > most else f"at least {least}"
+                raise ValueError(f"{name} must be {bound}, not {given}")

@@ -1,10 +1,9 @@
 """COCO's JSON, with a `view` on the image or on the annotation."""
 
-import json
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from unicodedata import normalize
 
 import msgspec
@@ -12,13 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._common.arrays import Size
-from .._common.saved_format import write_json
+from .._common.files import read_json, write_json
 from .._common.settings import checked
 from ..bins import as_views
-from ..detection import Detections
 from .dataset import UNKNOWN, DataSet, Example, Labeled, checked_view
 
+if TYPE_CHECKING:
+    from ..detection import Detections
+
 FORMAT_VERSION = 1
+_MOST_MB = 1000
 _Side: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
@@ -58,11 +60,7 @@ class _Coco(msgspec.Struct):
 
 def read_coco(path: Path) -> DataSet:
     """`file_name` is relative to the file. A bad record is a problem, and the rest are read."""
-    try:
-        plain = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: is not valid JSON: {error}") from None
-    document = checked(plain, _Coco, str(path))
+    document = checked(read_json(path, _MOST_MB, _without_mask), _Coco, str(path))
     version = document.info.get("psnet", 1) if isinstance(document.info, dict) else 1
     if checked(version, int, f"{path}: info.psnet") != FORMAT_VERSION:
         raise ValueError(f"{path}: its format is {version}, and this psnet reads {FORMAT_VERSION}")
@@ -115,8 +113,14 @@ def read_coco(path: Path) -> DataSet:
     return DataSet(path, "COCO", tuple(dict.fromkeys(names.values())), examples, problems)
 
 
+def _without_mask(record: dict[str, Any]) -> dict[str, Any]:
+    """Masks are most of a real file, and would be most of the memory."""
+    record.pop("segmentation", None)
+    return record
+
+
 def write_coco(
-    found: Detections,
+    found: "Detections",
     classes: tuple[str, ...],
     image: Path,
     size: Size,

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._common.checks import try_each
-from .._common.voc import listed_names, read_text, read_voc_file, voc_years
+from .._common.files import read_text
+from .._common.voc import listed_names, read_voc_file, voc_years
 from .dataset import UNKNOWN, DataSet, Example, Labeled, checked_view
 
 _COLUMNS = ("image_id", "object_index", "azimuth", "elevation")

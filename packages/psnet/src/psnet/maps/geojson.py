@@ -1,6 +1,5 @@
 """GeoJSON: footprints in, detections out."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,8 @@ import msgspec
 import numpy as np
 
 import sphgeom
+
+from .._common.files import read_json
 
 if TYPE_CHECKING:
     from ..detection import Detections
@@ -59,13 +60,11 @@ def read_footprints(path: Path, crs: Any) -> tuple[Any, int]:
     import shapely
     from rasterio.warp import transform
 
+    document = read_json(path)
     try:
-        document = json.loads(path.read_bytes())
         geometries = [each.get("geometry") for each in document["features"]]
         named = ((document.get("crs") or {}).get("properties") or {}).get("name")
         own = _coded_crs(named or _LON_LAT)
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise ValueError(f"{path}: is not valid JSON: {error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     except (AttributeError, LookupError, TypeError):
