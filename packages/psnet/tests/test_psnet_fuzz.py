@@ -1,6 +1,7 @@
 """A damaged file is read, or is refused by name. No reader crashes, or passes on a bad number."""
 
 import copy
+import io
 import json
 import random
 
@@ -74,18 +75,20 @@ def test_coco(tmp_path):
     survives(file, spoilt_json(document), lambda: psnet.read_data(file))
 
 
-def test_the_table_of_viewpoints(tmp_path):
-    for folder in ("Annotations", "ImageSets/Main"):
+@pytest.mark.parametrize("name", ["tables/views.csv", "Annotations/a.xml"])
+def test_voc_and_its_table_of_viewpoints(tmp_path, name):
+    for folder in ("Annotations", "ImageSets/Main", "tables"):
         (tmp_path / folder).mkdir(parents=True)
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     size, car = "<size><width>9</width><height>9</height></size>", f"<name>car</name>{box}"
     (tmp_path / "Annotations/a.xml").write_text(f"<a>{size}{f'<object>{car}</object>' * 3}</a>")
     table = b"image_id,object_index,azimuth,elevation\na,0,350.5,359\na,1,,\na,2,10,-20\n"
-    file = tmp_path / "tables/views.csv"
+    (tmp_path / "tables/views.csv").write_bytes(table)
+    whole = (file := tmp_path / name).read_bytes()
     survives(
         file,
-        lambda rng: damaged(table, rng),
-        lambda: psnet.read_data(tmp_path, "all", viewpoints=file),
+        lambda rng: damaged(whole, rng),
+        lambda: psnet.read_data(tmp_path, "all", viewpoints=tmp_path / "tables/views.csv"),
     )
 
 
@@ -104,16 +107,21 @@ def test_footprints(tmp_path, crs, x, y, side):
     survives(file, spoilt_json(document), lambda: psnet.read_data(tmp_path, "all"))
 
 
-def test_mat_files(tmp_path):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_mat_files(tmp_path, compressed):
     view = {"azimuth": 31.5, "elevation": -4.0, "distance": 5.0, "azimuth_coarse": 30.0}
     car = {"class": "car", "bbox": [1.0, 2, 30, 40], "difficult": 0, "viewpoint": view}
     file, whole = tmp_path / "Annotations/car_pascal/a.mat", {"record": {"objects": car}}
     odd = [each for each in ODD if each not in (None, 10**400)]
 
     def spoil(rng):
-        changed = rng.random() < 0.7
-        # Compressed, as MATLAB saves them.
-        scipy.io.savemat(file, altered(whole, rng, odd) if changed else whole, do_compression=True)
-        return file.read_bytes() if changed else damaged(file.read_bytes(), rng)
+        changed, written = rng.random() < 0.3, io.BytesIO()
+        record = altered(whole, rng, odd) if changed else whole
+        scipy.io.savemat(written, record, do_compression=compressed)
+        content = bytearray(written.getvalue())
+        if not changed:  # mostly a tag's type, flags or length
+            place = rng.randrange(128, len(content) - 1, 4) + (rng.random() < 0.2)
+            content[place] = rng.randrange(32)
+        return content if rng.random() < 0.9 else damaged(content, rng)
 
     survives(file, spoil, lambda: psnet.read_data(tmp_path, "all"))

@@ -1,24 +1,20 @@
 """PASCAL3D+'s own layout, with its MATLAB files."""
 
-import struct
-import zlib
 from collections import defaultdict
-from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._common.checks import try_each
+from .._common.files import check_size
 from .._common.voc import listed_names
 from .dataset import UNKNOWN, DataSet, Example, Labeled, checked_view
+from .matlab import read_variable
 
 _SUFFIXES = {"pascal": ".jpg", "imagenet": ".JPEG"}
 _VOC_LISTS = "PASCAL/VOCdevkit/VOC2012/ImageSets/Main"
 _SPLITS = ("train", "val", "pascal-train", "pascal-val", "all")
-# Of a MATLAB 5 file: its header's length, and the tag of a compressed variable.
-_HEADER, _COMPRESSED, _MOST_BYTES = 128, 15, 64 * 2**20
 
 
 def class_folders(root: Path) -> list[Path]:
@@ -69,32 +65,18 @@ def _listed(root: Path, folder: str, split: str) -> set[str]:
 
 
 def _read_objects(file: Path, classes: list[str]) -> list[Labeled]:
-    from scipy.io import loadmat
-
+    check_size(file)
     try:
-        _check_sums(content := file.read_bytes())
-        record = loadmat(BytesIO(content), simplify_cells=True, variable_names=["record"])["record"]
+        objects = read_variable(file.read_bytes(), "record")["objects"]
         # A lone object is no array.
-        objects = [record["objects"]] if isinstance(record["objects"], dict) else record["objects"]
+        objects = [objects] if isinstance(objects, dict) else objects
         return [_labeled(each) for each in objects if str(each["class"]) in classes]
     except KeyError as error:
         raise ValueError(f"{file}: lacks the field {error}") from None
-    except Exception as error:  # SciPy's reader fails in as many ways as a file can be damaged
+    except (IndexError, TypeError):
+        raise ValueError(f"{file}: its record is not laid out as PASCAL3D+'s") from None
+    except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
-
-
-def _check_sums(content: bytes) -> None:
-    """SciPy parses a compressed variable before its checksum, and damage can end the process."""
-    order, start = {b"IM": "<", b"MI": ">"}.get(content[_HEADER - 2 : _HEADER]), _HEADER
-    while order and start + 8 <= len(content):
-        kind, length = struct.unpack_from(f"{order}II", content, start)
-        start += 8 + length
-        if kind == _COMPRESSED:
-            stream = zlib.decompressobj()
-            with suppress(zlib.error):
-                stream.decompress(content[start - length : start], _MOST_BYTES)
-            if not stream.eof:
-                raise ValueError(f"is damaged, or has a variable of over {_MOST_BYTES >> 20} MB")
 
 
 def _labeled(record: dict[str, Any]) -> Labeled:
@@ -104,9 +86,9 @@ def _labeled(record: dict[str, Any]) -> Labeled:
     view, given = UNKNOWN, record.get("viewpoint")
     if isinstance(given, dict):
         ending = "" if np.any(given.get("distance", 0)) else "_coarse"
-        angles = [given.get(name + ending, ()) for name in ("azimuth", "elevation")]
-        if all(np.size(each) == 1 and not np.isnan(each) for each in angles):
-            view = checked_view(float(angles[0]) % 360, float(angles[1]))
+        angles = [np.ravel(given.get(name + ending, ())) for name in ("azimuth", "elevation")]
+        if all(len(each) == 1 and not np.isnan(each[0]) for each in angles):
+            view = checked_view(float(angles[0][0]) % 360, float(angles[1][0]))
     # From 1, and with both ends included.
     corners = (box - (1, 1, 0, 0)).tolist()
     return Labeled(str(record["class"]), corners, view, bool(np.any(record.get("difficult", 0))))
