@@ -1,9 +1,12 @@
 import json
 import shutil
+import subprocess
+import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ import psnet
 import sphgeom
 from psnet._common.checks import DataSetError
 from psnet.collects import BANDS, COLLECTS
+from psnet.data.matlab import read_variable
 from psnet.data.mvoi import split_of
 from psnet.data.simulation import _real_shapes, _rendered, _Solid
 from psnet.maps.raster import is_geotiff
@@ -272,6 +276,33 @@ def test_pascal3d(tmp_path):
     assert "steep.mat: the view has the elevation 120" in steep
 
 
+def flattened(value):
+    """Every field's name, word and number, in order."""
+    if isinstance(value, dict):
+        return [part for name, each in value.items() for part in (name, *flattened(each))]
+    if isinstance(value, list) or np.asarray(value).dtype == object:
+        parts = value if isinstance(value, list) else value.ravel("F")
+        return [part for each in parts for part in flattened(each)]
+    return np.ravel(value, "F").real.tolist()
+
+
+@pytest.mark.parametrize("saved_by", ["6.1_SOL2", "6.5.1_GLNX86", "7.4_GLNX86"])
+@pytest.mark.parametrize("kind", ["struct", "structarr", "structnest", "cellnest", "3dmatrix"])
+def test_matlabs_own_files_read_as_with_scipy(kind, saved_by):
+    """Of either byte order, compressed or not."""
+    file = Path(scipy.io.matlab.__file__).parent / f"tests/data/test{kind}_{saved_by}.mat"
+    if not file.exists():
+        pytest.skip("this SciPy has no test data")
+    expected = scipy.io.loadmat(file, simplify_cells=True)[f"test{kind}"]
+    assert flattened(read_variable(file.read_bytes(), f"test{kind}")) == flattened(expected)
+
+
+def test_a_mat_file_that_unpacks_without_end_is_refused(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"a": np.zeros(8_100_000)}, do_compression=True)
+    with pytest.raises(ValueError, match="unpacks to over 64 MB"):
+        read_variable((tmp_path / "a.mat").read_bytes(), "record")
+
+
 @pytest.fixture
 def voc(tmp_path):
     box = "<bndbox><xmin>11</xmin><ymin>21</ymin><xmax>40</xmax><ymax>50</ymax></bndbox>"
@@ -402,6 +433,48 @@ def test_cocos_names_and_version(tmp_path):
     edit_json(labels, lambda document: document.update(info={"psnet": 2}))
     with pytest.raises(ValueError, match="its format is 2"):
         psnet.read_data(labels)
+
+
+def test_images_that_are_all_elsewhere_are_one_problem(tmp_path):
+    labels = write_coco(tmp_path / "images").rename(tmp_path / "labels.json")
+    assert problems_of(psnet.read_data(labels)) == [
+        f"{tmp_path / '0.png'}: is missing, and so are all the other images"
+    ]
+
+
+def test_limits(tmp_path):
+    def crowd(document):
+        document["annotations"] = document["annotations"][:1] * 10_001
+        document["categories"] += [{"id": n, "name": f"{n}"} for n in range(3, 10_002)]
+
+    edit_json(labels := write_coco(tmp_path, [0]), crowd)
+    objects, classes = problems_of(psnet.read_data(labels))
+    assert "0.png: has 10,001 objects, and the limit is 10,000" in objects
+    assert "has 10,001 classes" in classes
+    with labels.open("wb") as file:
+        file.truncate(1_100_000_000)
+    with pytest.raises(ValueError, match=r"labels.json: is 1,100.0 MB, .* is 1,000 MB"):
+        psnet.read_data(labels)
+
+
+def test_maps_that_would_be_blank_do_not_train(tmp_path):
+    write_mvoi(tmp_path, [HOUSE])
+    first, second = tmp_path.glob("*/*/*.tif")
+    write_tiff(first, np.full((4, 64, 64), 20_000, np.uint16))
+    data = psnet.read_data(tmp_path, "all")
+    assert completed(TINY, data)[0].model.white == 3000
+    shutil.copy(first, second)
+    (problem,) = problems_of(data)
+    assert "about 20,000 to 20,000, and the model's white of 3000 would leave it white" in problem
+    assert completed(TINY.with_settings({"model.white": 65_535}), data)[0].model.white == 65_535
+
+
+def test_data_are_made_and_read_without_torch(tmp_path):
+    code = (
+        "import sys, psnet; psnet.read_data(psnet.simulate(sys.argv[1], tiles=1, size=64), 'all');"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 0
 
 
 def test_a_maps_size_is_checked(tmp_path):

@@ -190,6 +190,32 @@ def test_bad_files_are_named_and_end_no_batch(model, tmp_path):
     assert shapely.Point(lon, lat).buffer(3e-4).contains(found)
 
 
+@pytest.mark.parametrize(("white", "blank"), [(60_000, "white"), (255, "black")])
+def test_sixteen_bits_of_another_range_need_their_white(model, seen, tmp_path, white, blank):
+    bands = (painted([(10, 10, 40, 40)], (100, 100)) * (white / 3000)).astype(np.uint16)
+    path = write_tiff(tmp_path / "a.tif", bands)
+    with pytest.raises(ValueError, match=rf"a\.tif: .* would leave it {blank}; .* --white"):
+        psnet.detect_geotiff(model, path, view=(0, 10))
+    found = psnet.detect_geotiff(model, path, view=(0, 10), white=white)
+    assert in_pixels(found) == [[10, 10, 40, 40]]
+
+
+def test_a_model_of_maps_misreads_no_tile_as_a_photograph(model, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", bands := painted([], (64, 64)))
+    for image, cause in ((path, "with detect_geotiff"), (bands.T, "has 16 bits")):
+        with pytest.raises(ValueError, match=cause):
+            psnet.detect(model, image, view=(0, 10))
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_a_row_of_windows_in_strips_is_decoded_once(model, tmp_path, tiled):
+    path, width = tmp_path / "a.tif", 100_000
+    options = {"crs": UTM, "transform": NORTH_UP, "tiled": tiled, "sparse_ok": True}
+    rasterio.open(path, "w", "GTiff", width, 900, 4, dtype="uint16", **options).close()
+    with open_raster(path, model.config) as raster, raster.caching(900):
+        assert (rasterio.env.get_gdal_config("GDAL_CACHEMAX") > 900 * width * 8) != tiled
+
+
 def test_tags_name_the_colours(model, tmp_path):
     bands = np.broadcast_to(np.uint16([3000, 1500, 0, 9])[:, None, None], (4, 8, 8))
     for options, colour in (({}, [0, 128, 255]), ({"photometric": "RGB"}, [255, 128, 0])):

@@ -7,6 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from psnet import ViewBins
 from psnet.data.dataset import Example, Labeled
 from psnet.detection import Detections
 from psnet.scoring import score
@@ -20,9 +21,9 @@ def found(*rows):
     return Detections(boxes.astype(float), scores, names, np.column_stack([azimuths, 0 * scores]))
 
 
-def scored(examples, detections, estimated=False):
+def scored(examples, detections, centers=None):
     features = np.zeros((sum(len(each.objects) for each in examples), 2))
-    return score(examples, [each.boxes for each in examples], detections, features, estimated)
+    return score(examples, [each.boxes for each in examples], detections, features, centers)
 
 
 def test_each_band_is_scored_on_its_own_images():
@@ -47,9 +48,17 @@ def test_viewpoints_are_scored_on_true_detections_with_a_known_view():
     examples = [Example(Path(), (Labeled(name, HIT, (true, 0)),)) for name, true, _ in cases]
     detections = [found((name, HIT, 0.5, guess), (name, MISS, 0.9, 0)) for name, _, guess in cases]
     examples.append(Example(Path(), (Labeled("car", HIT, (0, 0), ignored=True),)))
-    scores = scored(examples, [*detections, found(("car", HIT, 1.0, 0))], estimated=True)
+    scores = scored(
+        examples, [*detections, found(("car", HIT, 1.0, 0))], ViewBins.pascal3d().centers
+    )
     assert tuple(vars(scores.views).values()) == pytest.approx((4, 2 / 4, 3 / 4, 22.5))
     assert (scores.objects, scores.by_band) == (5, {})
+
+
+def test_a_satellites_views_have_no_azimuth_to_score():
+    examples = [Example(Path(), (Labeled("b", HIT),), view=(0, 20))]
+    views = scored(examples, [found(("b", HIT, 0.5, 0))], ViewBins.mvoi().centers).views
+    assert tuple(vars(views).values()) == (1, None, None, pytest.approx(20))
 
 
 def test_ap50_is_near_pycocotools():

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 import time
@@ -10,11 +12,13 @@ from typer.testing import CliRunner
 
 import psnet
 import sphgeom
+from psnet._common.checks import DataSetError
 from psnet._common.tensor_files import read_tensors
 from psnet._common.training.loop import DivergedError
 from psnet.boxes import iou
 from psnet.cli import app
-from psnet.training import runs
+from psnet.data.dataset import Example
+from psnet.training import experiments, runs
 from psnet.training.experiments import EXPERIMENTS
 from psnet_support import edit_json, scene, write_coco
 
@@ -142,6 +146,84 @@ def test_a_killed_run_resumes_to_the_same_weights(labels, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "writes"),
+    [
+        ("checkpoint.safetensors", 2),
+        ("curves.csv", 0),
+        ("weights.safetensors", 0),
+        ("config.json", 0),
+    ],
+)
+def test_a_full_disk_loses_nothing(labels, tmp_path, monkeypatch, name, writes):
+    write, left = sphgeom.atomic_write, iter(range(writes))
+
+    def filling(path):
+        if path.name == name and next(left, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        return write(path)
+
+    options = "--recipe=tiny", "--set=training.steps=5", "--accelerator=cpu", "--checkpoint-every=0"
+    with monkeypatch.context() as full:
+        full.setattr(sphgeom, "atomic_write", filling)
+        run = psnet_command("train", labels, *options, "--out", tmp_path / "a", status=1)
+    (line,) = run.stderr.splitlines()
+    assert f"{name}: No space left" in line
+    assert ("last good checkpoint" in line) == (name != "config.json")
+    psnet_command("train", labels, *options, "--out", tmp_path / "a", "--resume")
+    psnet_command("train", labels, *options, "--out", tmp_path / "b")
+    assert same_weights(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    names, load = [], Example.load
+    monkeypatch.setattr(Example, "load", lambda e, c: names.append(e.path.name) or load(e, c))
+    return names
+
+
+def test_an_unusable_folder_is_refused_before_any_work(labels, tmp_path, decoded):
+    held_out = write_coco(tmp_path, [9])
+    for out, cause in ((tmp_path, "is not empty"), (held_out / "run", "Not a directory")):
+        for command in (("train", labels), ("experiment", "table6", labels, "--test", held_out)):
+            assert cause in psnet_command(*command, "--recipe=tiny", "--out", out, status=1).stderr
+    assert not decoded
+
+
+def test_too_little_memory_is_one_line(labels, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "losses_of", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    run = psnet_command("train", labels, "--recipe=tiny", "--out", tmp_path, status=1)
+    assert run.stderr.startswith("error: there is not enough memory; choose a smaller batch")
+    with pytest.raises(ValueError, match="its training has not ended"):
+        psnet.load(tmp_path)
+
+
+def test_scoring_decodes_each_image_once_and_lists_every_problem(trained, tmp_path, decoded):
+    model, labels = psnet.load(trained), write_coco(tmp_path, range(4))
+    psnet.evaluate(model, labels)
+    assert decoded == ["0.png", "1.png", "2.png", "3.png"]
+    for index in (1, 3):
+        (tmp_path / f"{index}.png").write_text("")
+    with pytest.raises(DataSetError, match=r"(?s)2 problems.*1\.png.*3\.png"):
+        psnet.evaluate(model, labels)
+
+
+def test_an_experiment_checks_its_data_once_for_all_rows(labels, tmp_path, decoded, monkeypatch):
+    def first_run(data, fingerprint, recipe, *_):
+        assert sorted(decoded) == [f"{index}.png" for index in (*range(6), 9)]
+        alone = psnet.RECIPES["tiny"].with_settings(EXPERIMENTS["table3"][0].settings)
+        assert (recipe, fingerprint) == runs.completed(alone, data)
+        raise InterruptedError
+
+    monkeypatch.setattr(experiments, "run", first_run)
+    held_out = write_coco(tmp_path, [9])
+    with pytest.raises(InterruptedError):
+        psnet.run_experiment("table3", labels, held_out, tmp_path / "runs", recipe="tiny")
+    edit_json(held_out, lambda d: [each.update(name="bus") for each in d["categories"]])
+    with pytest.raises(ValueError, match="has none of the model's classes"):
+        psnet.run_experiment("table3", labels, held_out, tmp_path / "runs", recipe="tiny")
+
+
 def test_two_processes_train_one_model(labels, tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
@@ -191,7 +273,7 @@ def test_bad_data_stops_a_run_before_it_writes(tmp_path):
 
 def test_every_experiment_runs_and_trains_each_model_once(labels, simulated, tmp_path, monkeypatch):
     fitted, fit = [], runs.fit
-    monkeypatch.setattr(runs, "fit", lambda *given: [fitted.append(given[-1]), fit(*given)])
+    monkeypatch.setattr(runs, "fit", lambda *given: [fitted.append(given[-2:]), fit(*given)])
     held_out = write_coco(tmp_path, [9])
     brief = (
         "--recipe=tiny",
@@ -221,6 +303,7 @@ def test_every_experiment_runs_and_trains_each_model_once(labels, simulated, tmp
         tmp_path / "runs",
     )
     assert len(fitted) == 22
+    assert all((name == "Faster R-CNN") == ("baseline" in folder.name) for folder, name in fitted)
     leak = psnet_command(
         "experiment", "table6", labels, *brief, "--out", tmp_path / "runs", status=1
     )

@@ -15,9 +15,9 @@ from ._common.arrays import Flags, Floats, Indices, Pixels
 from ._common.precision import autocast, fast_dtype
 from ._common.settings import check_min_score
 from .defaults import DEFAULT_MIN_SCORE
+from .maps.raster import check_tile, is_tiff
+from .model.config import ModelConfig
 from .model.network import Encoded, PSNet
-
-_LONGEST_TILE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +55,18 @@ def as_tensor(pixels: Pixels) -> Tensor:
     return torch.from_numpy(np.require(pixels, requirements=["C", "W"])).permute(2, 0, 1)
 
 
-def read_picture(image: str | os.PathLike[str] | ArrayLike) -> Pixels:
-    named = isinstance(image, str | os.PathLike)
-    return sphgeom.to_rgb8(sphgeom.read_image(image) if named else image)  # type: ignore[arg-type]
-
-
-def check_tile(size: Sequence[int], name: object = "the image") -> None:
-    """A model of maps does not shrink a picture, and its memory grows with the pixels."""
-    if max(size) > _LONGEST_TILE:
+def read_picture(image: str | os.PathLike[str] | ArrayLike, config: ModelConfig) -> Pixels:
+    """A model of maps has its own band order and white, which a plain picture's reader lacks."""
+    name = "the image"
+    if isinstance(image, str | os.PathLike):
+        if config.ground_size and is_tiff(image):
+            raise ValueError(f"{image}: a model of maps reads a TIFF with detect_geotiff")
+        name, image = os.fspath(image), sphgeom.read_image(image)
+    if config.ground_size and np.asarray(image).dtype == np.uint16:
         raise ValueError(
-            f"{name}: is {size[1]:,}×{size[0]:,}, and a model of maps takes {_LONGEST_TILE:,} "
-            "pixels a side at once: cut it in tiles or, to detect, make it a GeoTIFF"
+            f"{name}: has 16 bits, which a model of maps takes only in a GeoTIFF; make it 8-bit RGB"
         )
+    return sphgeom.to_rgb8(image)
 
 
 def look(model: PSNet, pixels: Pixels, view: ArrayLike | None) -> tuple[Encoded, Detections]:
@@ -91,5 +91,5 @@ def detect(
 ) -> Detections:
     """The objects in a photograph, from its file or its `(H, W[, C])` array, in its pixels."""
     check_min_score(min_score)
-    _, found = look(model, read_picture(image), view)
+    _, found = look(model, read_picture(image, model.config), view)
     return found[found.scores >= min_score]

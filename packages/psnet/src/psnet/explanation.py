@@ -93,6 +93,7 @@ def _surroundings(
         raise ValueError(f"box must be (x0, y0, x1, y1), not {box}")
     if is_map_for(model.config, image):
         with open_raster(image, model.config, bands, white) as raster:
+            raster.check_white()
             size = np.array(raster.size[::-1])
             region = None if region is None else raster.from_file(region[None])[0]
             centre = size / 2 if region is None else (region[:2] + region[2:]) / 2
@@ -102,7 +103,7 @@ def _surroundings(
             pixels, _ = raster.read([*corner, *(corner + side)])
             region = None if region is None else region - np.tile(corner, 2)
     else:
-        pixels = read_picture(image)
+        pixels = read_picture(image, model.config)
     if region is not None:
         region = region.clip(0, pixels.shape[1::-1] * 2)
         if not (region[2:] > region[:2]).all():

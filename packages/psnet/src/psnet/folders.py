@@ -72,7 +72,7 @@ def detect_files(
             )
             write_geojson(placed, labels := batch.output(source, suffix=".geojson"))
         else:
-            pixels = read_picture(source)
+            pixels = read_picture(source, model.config)
             found = detect(model, pixels, view=view, min_score=min_score)
             labels, picture = batch.outputs(source, [".json", ".jpg"], suffix="")
             size, given = (len(pixels), pixels.shape[1]), view if mode == "given" else None

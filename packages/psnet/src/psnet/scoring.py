@@ -1,6 +1,5 @@
 """Scoring a model: AP50, viewpoint accuracy, and equation 11."""
 
-import itertools
 import math
 import os
 import warnings
@@ -16,7 +15,6 @@ import torch
 import sphgeom
 
 from ._common.arrays import Flags, Floats, Indices
-from ._common.prefetch import prefetched
 from ._common.progress import tracked
 from .boxes import iou
 from .collects import BANDS
@@ -33,12 +31,13 @@ class ViewScores:
     """Over the `detections` that found an object whose view is known.
 
     `azimuth_accuracy` is the share in the right one of eight bins, and `commonest_accuracy` is
-    what always guessing each class's commonest would get. `median_error` is in degrees of arc.
+    what always guessing each class's commonest would get. A model whose bins have one azimuth, as
+    a satellite's do, has neither. `median_error` is in degrees of arc.
     """
 
     detections: int
-    azimuth_accuracy: float
-    commonest_accuracy: float
+    azimuth_accuracy: float | None
+    commonest_accuracy: float | None
     median_error: float
 
 
@@ -67,18 +66,14 @@ class Scores:
 def evaluate(model: PSNet, data: DataSet | str | os.PathLike[str]) -> Scores:
     """What `psnet eval` does. A path's split is "val". Classes match by name."""
     data = as_data(data, "val")
-    data.check(model.config, training=False)
-    if not (shared := {*data.classes} & {*model.config.classes}):
-        raise ValueError(
-            f"{data.source}: has none of the model's classes, such as {model.config.classes[0]}"
-        )
-    if unknown := sorted({*data.classes} - shared):
+    check_classes(model.config.classes, data)
+    if unknown := sorted({*data.classes} - {*model.config.classes}):
         message = f"{data.source}: the model lacks {', '.join(unknown)}, which score 0"
         warnings.warn(message, sphgeom.LabelWarning, stacklevel=2)
     boxes, found, features = [], [], []
-    with closing(prefetched(lambda each: each.load(model.config), data.examples, 1)) as loaded:
-        for example, (pixels, true) in zip(
-            data.examples, tracked(loaded, "Detecting", len(data)), strict=True
+    with closing(data.loaded(model.config)) as loaded:
+        for (pixels, true), example in zip(
+            tracked(loaded, "Detecting", len(data)), data.examples, strict=True
         ):
             # Only the image's view: an object's own label must not reach the detector.
             encoded, detections = look(model, pixels, example.view)
@@ -87,8 +82,15 @@ def evaluate(model: PSNet, data: DataSet | str | os.PathLike[str]) -> Scores:
             boxes.append(true)
             found.append(detections)
             features.append(probabilities.numpy(force=True))
-    estimated = model.config.mode == "learned" and len(model.bins) > 1
-    return score(data.examples, boxes, found, np.concatenate(features), estimated)
+    estimates = model.config.mode == "learned" and len(model.bins) > 1
+    centers = model.bins.centers if estimates else None
+    return score(data.examples, boxes, found, np.concatenate(features), centers)
+
+
+def check_classes(classes: Sequence[str], data: DataSet) -> None:
+    """A set that could not be read has its own problems to report."""
+    if classes and data.classes and not {*classes} & {*data.classes}:
+        raise ValueError(f"{data.source}: has none of the model's classes, such as {classes[0]}")
 
 
 def score(
@@ -96,9 +98,12 @@ def score(
     boxes: Sequence[Floats],
     found: Sequence[Detections],
     features: Floats,
-    estimated: bool,
+    centers: Floats | None,
 ) -> Scores:
-    """Each example has true `boxes` and what was `found`, and each object its `features`."""
+    """Each example has true `boxes` and what was `found`, and each object its `features`.
+
+    `centers` are the bins of a model that estimates views.
+    """
     objects = [each for example in examples for each in example.objects]
     names, ignored = np.array([o.name for o in objects]), np.array([o.ignored for o in objects])
     true_images, found_images = (
@@ -122,32 +127,39 @@ def score(
         inside = (low <= angles) & (angles < high)
         by_band[band] = matching.curves(inside[true_images], inside[found_images]).score().ap50
     true_views = np.concatenate([each.views for each in examples])
-    known = ~ignored & ~np.isnan(true_views).any(axis=1) & estimated
+    known = ~ignored & ~np.isnan(true_views).any(axis=1)
+    views = None
+    if centers is not None:
+        views = _view_scores(
+            true_views, known, names, detections.views, matching.matches(), centers
+        )
     return Scores(
         len(examples),
         curves.score().objects,
         curves.score().ap50,
         {name: ap for name, ap in per_class.items() if not math.isnan(ap)},
         {band: ap for band, ap in by_band.items() if not math.isnan(ap)},
-        _view_scores(true_views, known, names, detections.views, matching.matches()),
+        views,
         *compactness_and_separation(features[~ignored], names[~ignored]),
     )
 
 
 def _view_scores(
-    true: Floats, known: Flags, names: Any, estimates: Floats, matches: Indices
+    true: Floats, known: Flags, names: Any, estimates: Floats, matches: Indices, centers: Floats
 ) -> ViewScores | None:
     hits = (matches >= 0) & known[matches]
     if not hits.any():
         return None
     true, names, estimates = true[matches[hits]], names[matches[hits]], estimates[hits]
+    error = float(np.median(sphgeom.geodesic_distance(true, estimates)))
+    if np.ptp(centers[:, 0] % 360) == 0:
+        return ViewScores(len(true), None, None, error)
     right, guessed = (
         np.floor(each[:, 0] * _AZIMUTH_BINS / 360 + 0.5).astype(int) % _AZIMUTH_BINS
         for each in (true, estimates)
     )
     # The commonest among these very objects, which no fixed guess can beat.
     commonest = sum(np.bincount(right[names == name]).max() for name in np.unique(names))
-    error = float(np.median(sphgeom.geodesic_distance(true, estimates)))
     return ViewScores(
         len(true), float((right == guessed).mean()), float(commonest / len(true)), error
     )
@@ -159,8 +171,10 @@ def compactness_and_separation(features: Floats, names: Any) -> tuple[float, flo
     >>> compactness_and_separation(np.array([[0, 1.0], [0, 3], [4, 5]]), np.array(["a", "a", "b"]))
     (0.5, 5.0)
     """
-    clusters = [features[names == name] for name in np.unique(names)]
+    from scipy.spatial.distance import pdist
+
+    kinds, codes = np.unique(names, return_inverse=True)
+    clusters = [features[codes == code] for code in range(len(kinds))]
     centres = [each.mean(axis=0) for each in clusters]
     spreads = [np.linalg.norm(x - w, axis=1).mean() for x, w in zip(clusters, centres, strict=True)]
-    gaps = [math.dist(a, b) for a, b in itertools.combinations(centres, 2)]
-    return float(np.mean(spreads)), float(np.mean(gaps)) if gaps else None
+    return float(np.mean(spreads)), float(pdist(centres).mean()) if len(centres) > 1 else None

@@ -59,9 +59,10 @@ def train_model(
     """
     settings = parse_settings(changes)
     from .data.layouts import read_data
-    from .training.runs import train
 
     examples = read_data(data, split, viewpoints=viewpoints)
+    from .training.runs import train
+
     train(examples, out, recipe=recipe, settings=settings, resume=resume, hardware=hardware)
     terminal.say(f"Model: {out}")
 
@@ -83,11 +84,12 @@ def evaluate(
     psnet eval model held-out.json
     """
     settings = {n.removeprefix("model."): value for n, value in parse_settings(changes).items()}
-    from . import scoring
     from .data.layouts import read_data
-    from .model.saved import load
 
     examples = read_data(data, split, viewpoints=viewpoints)
+    from . import scoring
+    from .model.saved import load
+
     scores = scoring.evaluate(load(model, device=device, **settings), examples)
     if as_json:
         terminal.print_json(scores.to_dict())
@@ -127,10 +129,11 @@ def experiment(
     """
     settings = parse_settings(changes)
     from .data.layouts import read_data
-    from .training.experiments import run_experiment
 
     train = read_data(data, split, viewpoints=viewpoints)
     truth = read_data(test or data, test_split, viewpoints=viewpoints)
+    from .training.experiments import run_experiment
+
     results = run_experiment(
         name, train, truth, out, recipe=recipe, settings=settings, seeds=seeds, hardware=hardware
     )
@@ -164,10 +167,10 @@ def simulate(
 
 
 def _figures(scores: "Scores") -> dict[str, str]:
-    shares, views = {"AP50": scores.ap50, **scores.by_band}, scores.views
-    if views is not None:
+    shares: dict[str, float | None] = {"AP50": scores.ap50, **scores.by_band}
+    if (views := scores.views) is not None:
         shares |= {"Azimuth": views.azimuth_accuracy, "Commonest azimuth": views.commonest_accuracy}
-    figures = {name: f"{100 * share:.1f}" for name, share in shares.items()}
+    figures = {name: f"{100 * share:.1f}" for name, share in shares.items() if share is not None}
     if views is not None:
         figures["View error"] = f"{views.median_error:.1f}°"
     spreads = {"CP": scores.compactness, "SP": scores.separation}

@@ -1,10 +1,10 @@
 """Labelled images, wherever they came from."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from .._common.arrays import Floats, Pixels, Size
 from .._common.checks import DataSetError, try_each
 from .._common.ownership import digest
 from .._common.photographs import Photograph
+from .._common.prefetch import prefetched
 from ..bins import ViewBins, as_views
 from ..boxes import area
-from ..detection import check_tile
 from ..maps.raster import (
     check_placed,
+    check_tile,
     colour_bands,
     ground_size,
     is_geotiff,
@@ -28,7 +29,10 @@ from ..maps.raster import (
 )
 from ..model.config import ModelConfig
 
+Result = TypeVar("Result")
+
 UNKNOWN = (np.nan, np.nan)
+_MOST_CLASSES = _MOST_OBJECTS = 10_000
 
 
 class Labeled(NamedTuple):
@@ -79,6 +83,14 @@ class Example:
             boxes = scale * self.boxes
         return pixels, boxes.clip(0, pixels.shape[1::-1] * 2)
 
+    def faults(self, boxes: Floats) -> list[str]:
+        """Of its objects, whose `boxes` are as `load` gives them."""
+        return [
+            f"{self.path}: the {each.name} at {list(each.box)} covers none of the image"
+            for each, covered in zip(self.objects, area(boxes), strict=True)
+            if not (covered > 0 or each.ignored)
+        ]
+
 
 class Survey(NamedTuple):
     """What checking found: a digest that moving the files does not change, and the objects' sizes.
@@ -123,9 +135,7 @@ class DataSet:
             bins = ViewBins.fitted(known) if 0 < len(known) == len(self) else ViewBins.pascal3d()
         centers = config.bins or tuple(map(tuple, bins.centers.tolist()))
         config = replace(config, classes=self.classes, mode=mode, bins=centers)
-        # Files that fail here fail in `check` too, which names them.
-        sample = self.examples[:: len(self) // 101 + 1]
-        maps = [each for each in try_each(_imagery, sample, "Opening images")[0] if each]
+        maps = self._sampled(_imagery)
         if not maps:
             return config
         size, grey = np.median(maps, axis=0)
@@ -138,23 +148,75 @@ class DataSet:
             pixels, boxes = example.load(config)
             sizes = np.sqrt(area(boxes)) * config.scale(*pixels.shape[:2])
             wanted = np.array([not each.ignored for each in example.objects], bool)
-            faults = [
-                f"{example.path}: the {each.name} at {list(each.box)} covers none of the image"
-                for each, size in zip(example.objects, sizes, strict=True)
-                if not (size > 0 or each.ignored)
-            ]
             content = hashlib.sha256(pixels.tobytes()).digest()
-            return digest([content, example.objects, example.view]), sizes[wanted], faults
+            fingerprint = digest([content, example.objects, example.view])
+            return fingerprint, sizes[wanted], example.faults(boxes)
 
+        problems = self._early_problems(config, training)
+        if len(self) > 1 and not any(each.path.exists() for each in self.examples):
+            first = self.examples[0].path
+            problems.append(f"{first}: is missing, and so are all the other images")
+            raise DataSetError(self.source, problems)
         results, unread = try_each(checked, self.examples, "Checking images")
-        problems = [*self.problems, *unread, *(line for *_, faults in results for line in faults)]
-        problems += self._view_problems(config, training)
-        if all(each.ignored for example in self.examples for each in example.objects):
-            problems.append(f"{self.source}: its {len(self):,} images have no objects to find")
-        if problems:
+        if problems := [*problems, *unread, *(line for *_, faults in results for line in faults)]:
             raise DataSetError(self.source, problems)
         digests, sizes, _ = zip(*results, strict=True)
         return Survey(digest([self.classes, digests]), np.concatenate(sizes))
+
+    def check_views(self, config: ModelConfig, training: bool) -> None:
+        """The only part of `check` that depends on the mode and the bins."""
+        if problems := self._view_problems(config, training):
+            raise DataSetError(self.source, problems)
+
+    def loaded(self, config: ModelConfig) -> Generator[tuple[Pixels, Floats], None, None]:
+        """Each example, decoded once, to be scored. At the first problem, `check` lists all."""
+
+        def load(example: Example) -> tuple[Pixels, Floats]:
+            pixels, boxes = example.load(config)
+            if faults := example.faults(boxes):
+                raise ValueError(faults[0])
+            return pixels, boxes
+
+        complete = all(each.path.exists() for each in self.examples)
+        if not complete or self._early_problems(config, training=False):
+            self.check(config, training=False)
+        try:
+            yield from prefetched(load, self.examples, 1)
+        except (ValueError, OSError):
+            self.check(config, training=False)
+            raise
+
+    def _sampled(self, work: Callable[[Example], Result | None]) -> list[Result]:
+        """Of about a hundred images. Those that fail here fail in `check` too, which names them."""
+        results, _ = try_each(work, self.examples[:: len(self) // 101 + 1], "Opening images")
+        return [each for each in results if each is not None]
+
+    def _early_problems(self, config: ModelConfig, training: bool) -> list[str]:
+        """Those that show without decoding every image."""
+
+        def wrong_white(example: Example) -> str | None:
+            if not is_map_for(config, example.path):
+                return None
+            with open_raster(example.path, config) as raster:
+                return raster.wrong_white()
+
+        problems = [*self.problems, *self._view_problems(config, training)]
+        problems += [
+            f"{each.path}: has {len(each.objects):,} objects, and the limit is {_MOST_OBJECTS:,}"
+            for each in self.examples
+            if len(each.objects) > _MOST_OBJECTS
+        ]
+        if (count := len(self.classes)) > _MOST_CLASSES:
+            problems.append(
+                f"{self.source}: has {count:,} classes, and the limit is {_MOST_CLASSES:,}"
+            )
+        if all(each.ignored for example in self.examples for each in example.objects):
+            problems.append(f"{self.source}: its {len(self):,} images have no objects to find")
+        # A few tiles may be all cloud, or all water.
+        maps = self._sampled(wrong_white)
+        if 2 * len(blank := [*filter(None, maps)]) > len(maps):
+            problems.append(f"{blank[0]}, as it would most; train with --set model.white=VALUE")
+        return problems
 
     def _view_problems(self, config: ModelConfig, training: bool) -> list[str]:
         bins, problems = ViewBins(config.bins), []

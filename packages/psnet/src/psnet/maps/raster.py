@@ -16,10 +16,14 @@ from ..model.config import ModelConfig
 
 # GDAL's default is 5% of the machine's memory. This holds a row of windows 30,000 pixels wide.
 _CACHE_BYTES = 256 * 2**20
+_MOST_CACHE_BYTES = 2**31
 _MOST_PIXELS = 10**11
+_LONGEST_TILE = 4096
 # Nearer than this to the model's pixel size, resampling would only blur.
 _SAME_SIZE = 0.05
 _MOST_ENLARGEMENT = 8
+# So many pixels each way show whether a white suits a file.
+_SAMPLE_SIDE = 32
 _EARTH_CENTRED = "EPSG:4978"
 # The filters are the whole process's. Two threads could leave each other's in place for good.
 _WARNING_FILTERS = threading.Lock()
@@ -67,6 +71,15 @@ def check_placed(source: Any, path: object) -> None:
         raise ValueError(f"{path}: has no geotransform, so its place on a map is unknown")
 
 
+def check_tile(size: Sequence[int], name: object = "the image") -> None:
+    """A model of maps does not shrink a picture, and its memory grows with the pixels."""
+    if max(size) > _LONGEST_TILE:
+        raise ValueError(
+            f"{name}: is {size[1]:,}×{size[0]:,}, and a model of maps takes {_LONGEST_TILE:,} "
+            "pixels a side at once: cut it in tiles or, to detect, make it a GeoTIFF"
+        )
+
+
 def metres_per_unit(source: Any, path: object) -> Floats:
     """On the ground, along the map's x and y, at the image's middle: degrees and Mercator vary."""
     from rasterio.warp import transform
@@ -100,9 +113,21 @@ def colour_bands(source: Any, path: object) -> tuple[int, ...]:
 
 
 class Raster:
-    """`size` and `transform` are those of the pixels that `read` gives."""
+    """`size` and `transform` are those of the pixels that `read` gives.
 
-    def __init__(self, source: Any, grid: Any, bands: Sequence[int], white: float) -> None:
+    `white` is `assumed` if it is the model's for any 16-bit file, and was not given for this one.
+    """
+
+    def __init__(
+        self,
+        path: object,
+        source: Any,
+        grid: Any,
+        bands: Sequence[int],
+        white: float,
+        assumed: bool,
+    ) -> None:
+        self._path, self._source, self._assumed = path, source, assumed
         self._grid, self._bands, self._white = grid, list(bands), white
         self.crs, self.transform = source.crs, grid.transform
         self.size: Size = grid.height, grid.width
@@ -119,6 +144,40 @@ class Raster:
         values *= valid * np.float32(255 / self._white)
         pixels = values.clip(0, 255, out=values).round().astype(np.uint8)
         return np.moveaxis(pixels, 0, 2), valid
+
+    def wrong_white(self) -> str:
+        """The cause if an assumed white would leave the picture blank, where nothing is found."""
+        if not self._assumed:
+            return ""
+        shape = 3, *np.minimum(self.file_size, _SAMPLE_SIDE)
+        values = self._source.read(self._bands, out_shape=shape, masked=True).compressed()
+        values = values[values > 0]
+        if len(values) < 3 * _SAMPLE_SIDE:
+            return ""
+        washed_out, dark = (
+            (values >= self._white).mean() > 0.8,
+            values.max() < 256 < self._white / 4,
+        )
+        if not (washed_out or dark):
+            return ""
+        return (
+            f"{self._path}: its values are about {values.min():,} to {values.max():,}, and the "
+            f"model's white of {self._white:g} would leave it {'black' if dark else 'white'}"
+        )
+
+    def check_white(self) -> None:
+        if cause := self.wrong_white():
+            raise ValueError(f"{cause}; give the value that is white with --white")
+
+    def caching(self, rows: int) -> Any:
+        """Keeps `rows` of a file in strips, or each window would decode its whole width again."""
+        import rasterio
+
+        source, needed = self._source, 0
+        if source.block_shapes[0][1] == source.width:
+            row_bytes = source.width * source.count * np.dtype(source.dtypes[0]).itemsize
+            needed = int(1.25 * rows * source.height / self.size[0] * row_bytes)
+        return rasterio.Env(GDAL_CACHEMAX=min(max(needed, _CACHE_BYTES), _MOST_CACHE_BYTES))
 
     def from_file(self, boxes: Floats) -> Floats:
         """Boxes in the file's own pixels, in these."""
@@ -146,6 +205,7 @@ def open_raster(
                 )
         if len(bands) != 3 or not all(1 <= each <= source.count for each in bands):
             raise ValueError(f"{path}: bands must be three of 1 to {source.count}, not {bands}")
+        assumed = white is None and source.dtypes[0] != "uint8"
         if white is None:
             known = {"uint8": 255, "uint16": config.white, "int16": config.white}
             if (white := known.get(source.dtypes[0])) is None:
@@ -160,7 +220,7 @@ def open_raster(
             raise ValueError(
                 f"{path}: has more than {_MOST_PIXELS:.0e} pixels at the model's scale"
             )
-        yield Raster(source, grid, bands, white)
+        yield Raster(path, source, grid, bands, white, assumed)
 
 
 def _level_grid(source: Any, path: object, wanted: float, stack: ExitStack) -> Any:

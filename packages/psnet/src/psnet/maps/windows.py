@@ -40,14 +40,15 @@ def detect_geotiff(
     bands: Sequence[int] | None = None,
     white: float | None = None,
 ) -> MapDetections:
-    """The objects in a GeoTIFF, in map coordinates. Memory does not grow with its pixels.
+    """The objects in a GeoTIFF, in map coordinates. It is never in memory whole.
 
     `bands` are the red, green and blue ones, from 1. Values of `white` and above are white.
     """
     check_min_score(min_score)
     model.check_views(view)
     windows = {}
-    with open_raster(path, model.config, bands, white) as raster:
+    with open_raster(path, model.config, bands, white) as raster, raster.caching(WINDOW):
+        raster.check_white()
         rows, columns = (_spans(side) for side in raster.size)
         places = itertools.product(range(len(rows)), range(len(columns)))
         for row, column in tracked(places, Path(path).name, len(rows) * len(columns)):

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from .._common.ownership import digest
-from .._common.saved_format import write_json
+from .._common.files import write_json
+from .._common.ownership import check_available, digest
 from .._common.training.hardware import Hardware
 from .._common.training.processes import Processes
 from ..bins import ViewBins
 from ..data.dataset import DataSet
 from ..data.layouts import as_data
 from ..model.saved import load
-from ..scoring import Scores, evaluate
+from ..scoring import Scores, check_classes, evaluate
 from .recipes import Recipe, as_recipe
-from .runs import completed, run
+from .runs import completed, normalised, run
 
 _MOST_SEEDS = 100
 
@@ -135,16 +135,26 @@ def run_experiment(
     papers = "paper-pascal3d" if name in _ON_PASCAL3D else "paper-mvoi"
     base, folder = as_recipe(recipe or papers, settings), Path(out)
     data, truth = as_data(train, "train"), as_data(test, "val")
-    if shared := {e.path.resolve() for e in data.examples} & {
+    if leaked := {e.path.resolve() for e in data.examples} & {
         e.path.resolve() for e in truth.examples
     }:
-        raise ValueError(f"{min(shared)}: is in both the training and the test images")
+        raise ValueError(f"{min(leaked)}: is in both the training and the test images")
     processes = Processes(hardware or Hardware())
+    record = folder / "experiments.json"
 
-    def planned() -> list[tuple[Recipe, str, str]]:
-        """Every row is checked before any trains."""
-        rows = (completed(base.with_settings(row.settings), data) for row in EXPERIMENTS[name])
-        return [(each, own, truth.check(each.model, False).fingerprint) for each, own in rows]
+    def planned() -> tuple[list[Recipe], str, str]:
+        """Checks every row before any trains, and gives their recipes and both sets' digests.
+
+        No row changes how an image is read, so each set is decoded once, as for the baseline.
+        """
+        check_available(record, resume=True)
+        check_classes(data.classes, truth)
+        shared, own = completed(base.with_settings(_BASELINE), data)
+        rows = [normalised(shared.with_settings(row.settings)) for row in EXPERIMENTS[name]]
+        for each in rows:
+            data.check_views(each.model, training=True)
+            truth.check_views(each.model, training=False)
+        return rows, own, truth.check(shared.model, training=False).fingerprint
 
     def scored(model: Path, fingerprint: str) -> Scores:
         if not (file := model / f"scores-{fingerprint}.json").exists():
@@ -154,10 +164,10 @@ def run_experiment(
         except msgspec.DecodeError as error:
             raise ValueError(f"{file}: {error}; delete it to score again") from None
 
-    plan, results = processes.on_first(planned), []
-    with processes.owning(folder / "experiments.json", {"format": "psnet experiments"}, True):
+    (recipes, own, tested), results = processes.on_first(planned), []
+    with processes.owning(record, {"format": "psnet experiments"}, True):
         for seed in range(base.seed, base.seed + seeds):
-            for row, (chosen, own, tested) in zip(EXPERIMENTS[name], plan, strict=True):
+            for row, chosen in zip(EXPERIMENTS[name], recipes, strict=True):
                 seeded = chosen.with_settings({"seed": seed})
                 model = f"models/{seeded.model.mode}-{digest([seeded, own])}"
                 run(data, own, seeded, folder / model, True, processes)

@@ -46,11 +46,16 @@ def train(
     return Path(out)
 
 
-def completed(recipe: Recipe, data: DataSet) -> tuple[Recipe, str]:
-    """Checks the data, and gives the recipe with all that they decide, and their digest."""
+def normalised(recipe: Recipe) -> Recipe:
+    """With the mean and deviation that its backbone wants."""
     check_backbone(recipe.model.backbone)
     mean, std = normalisation(recipe.model.backbone)
-    config = data.completed(replace(recipe.model, mean=mean, std=std))
+    return replace(recipe, model=replace(recipe.model, mean=mean, std=std))
+
+
+def completed(recipe: Recipe, data: DataSet) -> tuple[Recipe, str]:
+    """Checks the data, and gives the recipe with all that they decide, and their digest."""
+    config = data.completed(normalised(recipe).model)
     if recipe.augmentation.flip and not config.ground_size:
         raise ValueError("augmentation.flip is for GeoTIFFs: it would turn photographs upside down")
     survey = data.check(config, training=True)
@@ -77,7 +82,8 @@ def run(
             model.backbone.freeze(recipe.training.frozen_stride)
             model.to(processes.fabric.device)
             samples = Samples(data, recipe)
-            fit(model, losses_of, samples, recipe.training, len(data), processes, folder)
+            name = "Faster R-CNN" if recipe.model.mode == "baseline" else "PSNet"
+            fit(model, losses_of, samples, recipe.training, len(data), processes, folder, name)
 
         def finish() -> None:
             if not named:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._common.arrays import Floats
 from .._common.training.stream import drawn
+from ..boxes import area
 from ..data.dataset import DataSet
 from ..detection import as_tensor
 from .augmentation import Scene
@@ -44,7 +45,8 @@ class Samples:
         labels = np.array([self._labels[each.name] for each in example.objects], np.int64)
         wanted = {"boxes": scene.boxes, "labels": labels, "views": scene.views}
         target = {name: each[~scene.ignored] for name, each in wanted.items()}
-        target["ignored"] = scene.boxes[scene.ignored]
+        # Each box is compared with every anchor, and a crop leaves most of a crowd with no area.
+        target["ignored"] = scene.boxes[scene.ignored & (area(scene.boxes) > 0)]
         return Sample(as_tensor(scene.pixels), target, scene.view, int(rng.integers(2**63)))
 
 
