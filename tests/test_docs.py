@@ -1,6 +1,7 @@
-"""Runs the examples in the docs. It needs only pytest and the packages that a page is about."""
+"""Runs the examples in the docs. Checks their links, and that they miss no name."""
 
 import doctest
+import importlib
 import os
 import re
 import subprocess
@@ -10,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-
-import sphgeom
+import typer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -19,6 +19,7 @@ PAGES = [
     *sorted(ROOT.glob("packages/*/README.md")),
     *sorted(ROOT.glob("docs/*.md")),
 ]
+API = ROOT / "docs/api.md"
 EXAMPLE = re.compile(r"^```(python|pycon|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -63,7 +64,22 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
 
 
-@pytest.mark.parametrize("pattern", ["docs/*.md", "benchmarks/asv/*.py"])
-def test_every_public_function_is_documented_and_timed(pattern):
-    words = {w for path in ROOT.glob(pattern) for w in re.findall(r"\w+", path.read_text("utf-8"))}
-    assert [name for name in sphgeom.__all__ if name.islower() and name not in words] == []
+def words(paths):
+    return {word for path in paths for word in re.findall(r"\w+", path.read_text("utf-8"))}
+
+
+@pytest.mark.parametrize("module", ["sphgeom", "reprcnn", "reprcnn.ops", "psnet", "psnet.ops"])
+def test_every_public_name_is_listed_described_and_timed(module):
+    public = {*importlib.import_module(module).__all__} - {"ops"}
+    section = API.read_text("utf-8").split(f"## `{module}`\n")[1].split("\n## ")[0]
+    assert {*re.findall(r"`(\w+)`", section)} == public
+    functions = {each for each in public if each.islower()}
+    assert functions - words({*PAGES} - {API}) == set()
+    assert functions - words(ROOT.glob("benchmarks/asv/*.py")) == set()
+
+
+@pytest.mark.parametrize("package", ["sphgeom", "reprcnn", "psnet"])
+def test_every_command_is_listed(package):
+    commands = typer.main.get_command(importlib.import_module(f"{package}.cli").app).commands
+    (row,) = re.findall(rf"^\| \[`{package}`\].*?\|(.*)", API.read_text("utf-8"), re.MULTILINE)
+    assert {*re.findall(r"`(\w+)`", row)} == {*commands}
