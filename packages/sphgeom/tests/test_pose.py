@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import sphgeom
+from image_files import save, xmp
 
 poses = st.tuples(st.floats(0, 359.9), st.floats(-90, 90), st.floats(-179.9, 180))
 # GPano's axes are east, north, up; ours are north, east, up.
@@ -54,6 +55,23 @@ def test_levelling_puts_the_sky_on_top(north):
     level = sphgeom.level_panorama(tilted, north=north)
     assert level.pose == (0 if north else 70, 0, 0)
     np.testing.assert_allclose(level.image, directions @ specified(*level.pose).T, atol=0.01)
+
+
+def test_a_file_without_a_heading_is_levelled_but_never_gains_one(tmp_path):
+    source = save(tmp_path / "a.jpg", (64, 32), xmp(PosePitchDegrees=20, PoseRollDegrees=-5))
+    panorama, target = sphgeom.read_panorama(source), tmp_path / "b.jpg"
+    assert (panorama.pose, panorama.tilt) == (None, (20, -5))
+    assert sphgeom.read_panorama_header(source).pose is None
+    level = sphgeom.level_panorama(panorama)
+    assert (level.pose, level.tilt) == (None, (0, 0))
+
+    labels = sphgeom.rotate_file(source, target, sphgeom.rotation_matrix(180, 0))
+    turned = sphgeom.read_panorama(target)
+    assert (labels.images[0].pose, turned.pose, turned.tilt) == (None, None, (-20, 5))
+    sphgeom.rotate_file(source, target, level=True)
+    assert sphgeom.read_panorama(target).tilt == (0, 0)
+    with pytest.raises(ValueError, match=r"a\.jpg: .*no heading"):
+        sphgeom.rotate_file(source, target, north=True)
 
 
 def test_bad_poses():

@@ -10,17 +10,17 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import Size, as_views, extent_width
+from ._checks import Size, as_views
 from .batch import refuse_to_overwrite
 from .cube_layouts import arrange_cubemap, split_cubemap
 from .cubemap import from_cubemap, to_cubemap
 from .drawing.boxes import draw_boxes
 from .labels.model import LabeledImage, Labels, LabelWarning, PathLike
-from .leveling import leveling_matrix
+from .leveling import turn_to_level
 from .panorama import Panorama
 from .reading import read_image, read_panorama
 from .render import Interpolation, extract_views, rotate_panorama
-from .rotation import rotate_boxes
+from .rotation import as_rotation, rotate_boxes
 from .video import is_video, read_labeled
 from .writing import write_image, write_panorama
 
@@ -31,7 +31,7 @@ PIXEL_FIELDS = {"area", "bbox", "keypoints", "num_keypoints", "segmentation"}
 
 
 def pixels_per_turn(panorama: Panorama) -> float:
-    return panorama.size[1] * 360 / extent_width(panorama.extent)
+    return panorama.size[1] * 360 / panorama.lon_span
 
 
 def _check_targets(targets: Sequence[PathLike], count: int, *sources: PathLike) -> None:
@@ -157,11 +157,12 @@ def rotate_file(
     if is_video(source):
         raise ValueError(f"{source}: it is a video, and only images can be turned")
     panorama = _read_labeled(source, labels, extent)
-    turn = np.eye(3) if matrix is None else np.asarray(matrix)
+    turn = np.eye(3) if matrix is None else as_rotation(matrix)
     if level or north:
-        if panorama.pose is None:
-            raise ValueError(f"{source}: it has no GPano pose tags to level it by")
-        turn = turn @ leveling_matrix(panorama.pose, north=north)
+        try:
+            turn = turn @ turn_to_level(panorama, north)
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from None
     turned = rotate_panorama(panorama, turn, interpolation=interpolation)
     write_panorama(turned, target, metadata_from=source)
 

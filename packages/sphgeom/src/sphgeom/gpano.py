@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ._checks import WHOLE_SPHERE, Extent, Size, as_extent, as_floats, extent_width
 
 Pose: TypeAlias = tuple[float, float, float]
+Tilt: TypeAlias = tuple[float, float]  # a pose without its heading
 
 GPANO = "http://ns.google.com/photos/1.0/panorama/"
 # GPano counts whole pixels, so the exact extent is written beside it.
@@ -36,8 +37,10 @@ def as_pose(pose: ArrayLike) -> Pose:
     return heading % 360 % 360, pitch + 0.0, 180.0 if roll == -180 else roll + 0.0
 
 
-def locate(xmp: bytes, size: Size, extent: Extent | None) -> tuple[Extent, Pose | None]:
-    """The extent and pose of an image of `size`. A given `extent` excuses faulty tags."""
+def locate(
+    xmp: bytes, size: Size, extent: Extent | None
+) -> tuple[Extent, Pose | None, Tilt | None]:
+    """The extent, pose and tilt of an image of `size`. A given `extent` excuses faulty tags."""
     tags: dict[str, str] = {}
     pose = None
     try:
@@ -53,10 +56,11 @@ def locate(xmp: bytes, size: Size, extent: Extent | None) -> tuple[Extent, Pose 
             "export it again as equirectangular"
         )
     try:
-        return extent or _extent(tags, size), pose
+        covered = extent or _extent(tags, size)
     except ValueError as error:
         advice = IF_STEREO if has_shape(size, 1, 1) else ""
         raise ValueError(f"{error}; {advice}{GIVE_EXTENT}") from None
+    return covered, pose if POSE_TAGS[0] in tags else None, pose and pose[1:]
 
 
 def _parse(xmp: bytes) -> dict[str, str]:
@@ -156,14 +160,16 @@ def _area(extent: Extent, size: Size) -> dict[str, int]:
     return dict(zip(AREA_TAGS, (full_width, full_height, width, height, left, top), strict=True))
 
 
-def xmp_packet(size: Size, extent: Extent, pose: ArrayLike | None) -> bytes:
+def xmp_packet(size: Size, extent: Extent, pose: Pose | None, tilt: Tilt | None) -> bytes:
     """The XMP that describes a panorama."""
     tags: dict[str, object] = {"ProjectionType": "equirectangular", "UsePanoramaViewer": "True"}
     tags |= _area(extent, size)
-    if pose is not None:
+    if given := pose or (tilt and (0, *tilt)):
         # Plain decimals: XMP's reals have no exponent.
-        angles = as_pose([round(angle, 9) for angle in as_pose(pose)])
+        angles = as_pose([round(angle, 9) for angle in given])
         tags |= {name: f"{angle:.9f}" for name, angle in zip(POSE_TAGS, angles, strict=True)}
+        if pose is None:
+            del tags[POSE_TAGS[0]]
     attributes = "".join(f' GPano:{name}="{value}"' for name, value in tags.items())
     return (
         '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>'

@@ -24,8 +24,17 @@ def level_panorama(
 
     The middle of the image keeps its heading, or with `north` faces north.
     """
-    if not isinstance(panorama, Panorama) or panorama.pose is None:
+    level = rotate_panorama(panorama, turn_to_level(panorama, north), interpolation=interpolation)
+    pose = panorama.pose and (0.0 if north else panorama.pose[0], 0.0, 0.0)
+    return replace(level, pose=pose, tilt=(0.0, 0.0))
+
+
+def turn_to_level(panorama: Panorama, north: bool) -> Floats:
+    """`leveling_matrix` from as much of its pose as a panorama has."""
+    if not isinstance(panorama, Panorama) or panorama.tilt is None:
         raise ValueError("the panorama has no pose (GPano's PosePitchDegrees and PoseRollDegrees)")
-    matrix = leveling_matrix(panorama.pose, north=north)
-    level = rotate_panorama(panorama, matrix, interpolation=interpolation)
-    return replace(level, pose=(0.0 if north else as_pose(panorama.pose)[0], 0.0, 0.0))
+    if north and panorama.pose is None:
+        raise ValueError(
+            "the panorama has no heading (GPano's PoseHeadingDegrees) to find north by"
+        )
+    return leveling_matrix(panorama.pose or (0, *panorama.tilt), north=north)

@@ -16,7 +16,7 @@ from .panorama import Panorama
 
 @dataclass(frozen=True)
 class PanoramaHeader:
-    """All of a `Panorama` but its pixels."""
+    """What a file says of its `Panorama`."""
 
     size: Size
     extent: Extent
@@ -45,8 +45,8 @@ def read_panorama(path: str | os.PathLike[str], *, extent: ArrayLike | None = No
     """
     given = None if extent is None else as_extent(extent)
     with open_image(path) as source:
-        covered, pose = locate(source.xmp, source.size, given)
-        return Panorama(source.pixels(), covered, pose)
+        place = locate(source.xmp, source.size, given)
+        return Panorama(source.pixels(), *place)
 
 
 def read_panorama_header(
@@ -55,4 +55,4 @@ def read_panorama_header(
     """The size, extent and pose that `read_panorama` would give, without decoding."""
     given = None if extent is None else as_extent(extent)
     with open_image(path) as source:
-        return PanoramaHeader(source.size, *locate(source.xmp, source.size, given))
+        return PanoramaHeader(source.size, *locate(source.xmp, source.size, given)[:2])

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._checks import (
-    MAX_PIXELS,
     WHOLE_SPHERE,
     Image,
     as_floats,
     as_size,
     as_views,
+    check_result_size,
     extent_width,
 )
 from ._resampling.filters import Interpolation
@@ -109,15 +109,17 @@ def rotate_panorama(
         height = given.size[0] * (bounds[3] - bounds[1]) / (north - south)
         size = (
             round(height),
-            round(given.size[1] * extent_width(bounds) / extent_width(given.extent)),
+            round(given.size[1] * extent_width(bounds) / given.lon_span),
         )
     shape = as_size(size, "the turned panorama's size")
     grid = panorama_grid(turn.T, shape, bounds)
     image: Image = _render(given, grid, shape, interpolation, fill)[0]
     if is_bare:
         return image
-    pose = None if is_mirror else given.pose
-    return Panorama(image, bounds, pose and pose_from_matrix(pose_matrix(pose) @ turn.T))
+    if is_mirror or given.tilt is None:
+        return Panorama(image, bounds)
+    pose = pose_from_matrix(pose_matrix(given.pose or (0, *given.tilt)) @ turn.T)
+    return Panorama(image, bounds, given.pose and pose, pose[1:])
 
 
 def _render(
@@ -128,10 +130,7 @@ def _render(
     fill: ArrayLike,
 ) -> Image:
     image, count = readable(panorama.image), len(grids.matrices)
-    if count * size[0] * size[1] > 4 * MAX_PIXELS:
-        raise ValueError(
-            f"{count} images of {size[0]}×{size[1]} are over the limit of 4 gigapixels"
-        )
+    check_result_size("pixels", count, *size)
     out = np.empty((count, *size, *image.shape[2:]), image.dtype)
     if panorama.extent != WHOLE_SPHERE:
         out[:, 0] = _as_fill(fill, image)

@@ -79,7 +79,7 @@ def write_panorama(
             profile = source.icc_profile
             with suppress(SyntaxError, ValueError, TypeError, struct.error):  # broken EXIF
                 exif = _lasting_exif(source.exif)
-    xmp = xmp_packet(panorama.size, panorama.extent, panorama.pose)
+    xmp = xmp_packet(panorama.size, panorama.extent, panorama.pose, panorama.tilt)
     _write(panorama.image, path, quality, _Metadata(xmp, profile, exif))
 
 
