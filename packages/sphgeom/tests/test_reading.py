@@ -209,7 +209,7 @@ def test_deep_colour_without_the_extra(tmp_path, monkeypatch, suffix):
     cv2.imwrite(path := tmp_path / f"a{suffix}", noise(4, 8, 3, dtype="uint16"))
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     monkeypatch.setitem(sys.modules, "tifffile", None)
-    assert_refused(path, r"sphgeom\[codecs\]")
+    assert_refused(path, r"pip install imagecodecs")
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,8 @@ def as_extent(extent: ArrayLike | None) -> Extent:
             f"extent needs west and east within ±180, not {west:g} and {east:g}; "
             "west > east crosses the seam"
         )
+    if min(north - south, extent_width((west, south, east, north))) < 1e-9:
+        raise ValueError(f"extent {west:g} {south:g} {east:g} {north:g} is under 1e-9° across")
     return west, south, east, north
 
 

@@ -5,9 +5,11 @@ panoramas and can be lifted only for the whole process.
 """
 
 import importlib
+import logging
+import math
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +35,12 @@ _READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile]] = {
 }
 _KEPT_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16L", "I;16B", "F")
 _STRIP_PIXELS = 1 << 16
+# Twice what a blank image reaches. The decoder would fill all the pixels before it complained.
+_MOST_PIXELS_A_JPEG_BYTE = 1024
+
+# They log the faults that they go on to raise, and with no handler Python would print those too.
+for _library in ("PIL", "tifffile"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class Refusal(ValueError):
@@ -72,7 +80,7 @@ def import_codec(name: str, need: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise Refusal(f"{need} needs the extra 'codecs': pip install 'sphgeom[codecs]'") from None
+        raise Refusal(f"{need} needs more codecs: pip install imagecodecs tifffile") from None
 
 
 @contextmanager
@@ -129,7 +137,7 @@ def _read_header(file: BinaryIO) -> ImageSource:
     if reader is TiffImagePlugin.TiffImageFile:
         return _tiff_source(file, start)
     picture = reader(file)
-    if picture.format == "JPEG" and picture.mode != "CMYK":
+    if picture.format == "JPEG":
         return _source(picture, lambda: _decode_jpeg(file, picture))
     if picture.format == "PNG":
         picture.info.update(_png_metadata(file))
@@ -196,6 +204,10 @@ def _decode(picture: PIL.Image.Image) -> Image:
 
 def _decode_jpeg(file: BinaryIO, picture: ImageFile) -> Image:
     """Straight into an array: Pillow's pixels, sooner and in under half the memory."""
+    if picture.width * picture.height > _MOST_PIXELS_A_JPEG_BYTE * file.seek(0, os.SEEK_END):
+        raise Refusal("the file is cut short")
+    if picture.mode == "CMYK":
+        return _decode(picture)
     file.seek(0)
     try:
         image = simplejpeg.decode_jpeg(file.read(), "GRAY" if picture.mode == "L" else "RGB")
@@ -220,6 +232,16 @@ def _pillow_keeps(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
     return bool(sample[0] <= 8 and sample[1] == "u" and len(extra) <= 1 and 0 not in extra)
 
 
+def _check_parts(
+    file: BinaryIO, needed: int, offsets: Sequence[int], counts: Sequence[int]
+) -> None:
+    """Of a TIFF. The libraries fill missing parts with black, or print lines of their own."""
+    if len(offsets) < needed:
+        raise Refusal("the file is damaged: it does not say where all its pixels are")
+    if max(map(sum, zip(offsets, counts, strict=False)), default=0) > file.seek(0, os.SEEK_END):
+        raise Refusal("the file is cut short")
+
+
 def _tiff_source(file: BinaryIO, start: bytes) -> ImageSource:
     tags = TiffImagePlugin.ImageFileDirectory_v2(start[: 16 if b"+" in start[:4] else 8])
     file.seek(tags.next)
@@ -230,13 +252,14 @@ def _tiff_source(file: BinaryIO, start: bytes) -> ImageSource:
     picture = TiffImagePlugin.TiffImageFile(file)
 
     def decode() -> Image:
-        # libtiff would print its own lines about a file that is cut short.
+        width, height = tags[Tag.ImageWidth], tags[Tag.ImageLength]
+        rows = tags.get(Tag.TileLength) or tags.get(Tag.RowsPerStrip) or height
+        parts = math.ceil(height / rows) * math.ceil(width / tags.get(Tag.TileWidth, width))
         offsets = tags.get(Tag.StripOffsets) or tags[Tag.TileOffsets]
         counts = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts, ())
-        if max(map(sum, zip(offsets, counts, strict=False)), default=0) > file.seek(0, os.SEEK_END):
-            raise Refusal("the file is cut short")
+        _check_parts(file, parts, offsets, counts)
         # Given its memory, the reader does not apply Pillow's limit.
-        picture.im = PIL.Image.new(picture.mode, (tags[Tag.ImageWidth], tags[Tag.ImageLength])).im
+        picture.im = PIL.Image.new(picture.mode, (width, height), None).im
         return _decode(picture)
 
     # For TIFF alone, Pillow turns the image upright itself.
@@ -253,6 +276,7 @@ def _deep_tiff_source(file: BinaryIO) -> ImageSource:
         raise Refusal("it is over the limit of one gigapixel of four channels")
 
     def decode() -> Image:
+        _check_parts(file, math.prod(page.chunked), page.dataoffsets, page.databytecounts)
         image = np.asarray(page.asarray())
         return np.moveaxis(image, 0, -1) if page.axes == "SYX" else image
 

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._checks import Floats, as_boxes, as_points
+from ._checks import Floats, as_boxes, as_points, check_result_size
 from .kernels import arrays, simd
 from .kernels.frames import window
 from .kernels.jit import kernel
@@ -36,7 +36,9 @@ def box_edges(boxes: ArrayLike, *, points_per_edge: int = 16) -> Floats:
     """`(N, 4·points_per_edge, 2)` points, evenly along each edge, clockwise from the top-left."""
     if operator.index(points_per_edge) < 1:
         raise ValueError(f"points_per_edge must be at least 1, not {points_per_edge}")
-    return from_vectors(edge_vectors(as_boxes(boxes), points_per_edge))
+    checked = as_boxes(boxes)
+    check_result_size("points", len(checked), 4, points_per_edge)
+    return from_vectors(edge_vectors(checked, points_per_edge))
 
 
 def box_contains(boxes: ArrayLike, points: ArrayLike) -> NDArray[np.bool_]:
@@ -49,6 +51,7 @@ def box_contains(boxes: ArrayLike, points: ArrayLike) -> NDArray[np.bool_]:
     """
     checked, places = as_boxes(boxes), np.atleast_2d(as_points(points))
     x, y, z = to_vectors(places).reshape(-1, 3).T.copy()
+    check_result_size("pairs of a box and a point", len(checked), len(x))
     held = np.empty((len(checked), len(x)), bool)
     arguments = box_axes(checked), box_windows(checked), x, y, z, held
     run_in_chunks(_fill_held, len(checked), len(x), *arguments)

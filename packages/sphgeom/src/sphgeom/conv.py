@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import Floats, Size, as_extent, as_size, extent_width
+from ._checks import Floats, Size, as_extent, as_size, check_result_size, extent_width
 from .kernels import arrays
 
 
@@ -33,6 +33,7 @@ def conv_grid(
     width = as_size(size)[1]
     turn = width * 360 / extent_width(as_extent(extent))
     shifts = np.arange(0, width, _as_pair(stride, "stride")[1])
+    check_result_size("taps", len(shifts), *taps.shape[:3])
     grid = np.repeat(taps[:, None], len(shifts), axis=1)
     x = grid[..., 0]
     x += shifts[:, None, None]
@@ -56,6 +57,7 @@ def conv_taps(
         raise ValueError(f"kernel_size must be odd, so that it has a centre, not {kernel_size}")
     row_step, column_step = _as_pair(dilation, "dilation")
     centres = np.arange(0, height, _as_pair(stride, "stride")[0]) + 0.5
+    check_result_size("taps", len(centres), rows, columns)
     sin_centre, cos_centre = arrays.sincos(north - centres[:, None, None] * tall / height)
     sin_lat, cos_lat = arrays.sincos(
         (rows // 2 - np.arange(rows)[:, None]) * row_step * tall / height

@@ -10,7 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import WHOLE_SPHERE, Extent, Image, Size, as_extent, as_size, extent_width
+from ._checks import (
+    WHOLE_SPHERE,
+    Extent,
+    Image,
+    Size,
+    as_extent,
+    as_size,
+    check_result_size,
+    extent_width,
+)
 from ._resampling.filters import Interpolation
 from ._resampling.grids import cropped, panorama_grid, view_grids
 from ._resampling.regions import regions
@@ -42,6 +51,7 @@ def to_cubemap(
     if not isinstance(face_size, int | np.integer) or face_size < 1:
         raise ValueError(f"face_size must be a positive whole number, not {face_size!r}")
     given, size = as_panorama(panorama, extent=extent), as_size((face_size,) * 2, "a face's size")
+    check_result_size("pixels", 6, *size)
     quarter, uneven = divmod(given.size[1], 4)
     if uneven or given.extent != WHOLE_SPHERE:
         return extract_views(given, CUBE_VIEWS, size, interpolation=interpolation, fill=fill)
