@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sphgeom import terminal
+from sphgeom import atomic_write, terminal
 from sphgeom.batch import Batch
 
 
@@ -77,6 +77,34 @@ def test_a_record_cut_short_loses_only_its_last_line():
     record.write_bytes(record.read_bytes()[:-5])
     for _ in range(2):
         assert copy_all(["a.jpg", "b.jpg"], "out") == {"a.jpg": "a.jpg", "b.jpg": "b-2.jpg"}
+
+
+@pytest.mark.parametrize("killed", ["before the rename", "after the rename"])
+@pytest.mark.parametrize("again", [False, True])
+def test_a_kill_at_any_moment_leaves_no_stray_result(killed, again, monkeypatch):
+    make("a.jpg")
+    if again:
+        copy_all(["a.jpg"], ".")
+    batch = Batch(["a.jpg"], ".", "copy")
+    target = batch.output(Path("a.jpg"))
+    with monkeypatch.context() as patch:
+        if killed == "before the rename":
+            patch.setattr(Path, "replace", lambda *_: None)
+        with atomic_write(target) as file:
+            file.write(b"of another length")
+    assert copy_all(["."], ".") == {"a.jpg": "a-2.jpg"}
+
+
+def test_a_run_ends_when_it_cannot_write(capsys):
+    def fill_the_disk(source):
+        raise OSError(28, "No space left on device", "out/x")
+
+    batch = Batch(make("a.jpg", "b.jpg"), "out", "copy")
+    assert list(batch.run(fill_the_disk)) == []
+    assert capsys.readouterr().err == "error: a.jpg: out/x: No space left on device\n"
+    assert [error["input"] for error in batch.errors] == ["a.jpg", "b.jpg"]
+    with pytest.raises(NotADirectoryError, match="out"):
+        next(Batch(["a.jpg"], "b.jpg/out", "copy").run(pytest.fail))
 
 
 def test_out_may_be_one_file_but_no_input(capsys):

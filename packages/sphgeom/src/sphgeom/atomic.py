@@ -13,10 +13,11 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 _PREFIX, _SUFFIX = ".sphgeom-", ".partial"
 _THIS_MACHINE = f"{_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
@@ -25,6 +26,9 @@ _ABANDONED_AFTER = 24 * 3600
 # A larger folder is searched once by each process, or filling it would take quadratic time.
 _SMALL_FOLDER = 100
 _large_folders: set[Path] = set()
+
+# By real path: what to tell of a finished file just before it takes that name.
+before_replacing: WeakValueDictionary[str, Callable[[Path], None]] = WeakValueDictionary()
 
 
 @contextmanager
@@ -55,6 +59,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             if mode:  # or a power cut could leave neither the old content nor the new
                 with partial.open("r+b") as written:
                     os.fsync(written)
+            if tell := before_replacing.pop(str(target), None):
+                tell(partial)
             partial.replace(target)
 
 

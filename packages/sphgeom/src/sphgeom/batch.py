@@ -4,58 +4,27 @@ A folder of results holds a hidden record of which input each came from. By it a
 its own results and nothing else, and does not take them for inputs.
 """
 
-import json
+import errno
 import os
 import re
 import sys
 import unicodedata
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from ._provenance import Owner, PlannedResult, recorded_results
 from ._suffixes import IMAGE_FORMATS, RAW_CAMERAS, VIDEOS
+from .atomic import check_writable
 from .terminal import describe_error, printable, warn
 
 Result = TypeVar("Result")
-Owner = tuple[str, str]  # of a result: its command and its source
 # When a folder's videos are inputs: "alone" is when it has no images.
 Videos = Literal["never", "alone", "always"]
 
-RECORD = ".sphgeom-results"
-
-
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    """A file's size, and what else changes when it is written."""
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ino
-    return None
-
-
-def _fingerprint(path: Path) -> int | None:
-    """An edit changes a compressed image's or video's size, but often not a label file's."""
-    with suppress(OSError):
-        compressed = path.suffix.lower() in IMAGE_FORMATS or path.suffix.lower() in VIDEOS
-        return path.stat().st_size if compressed else zlib.crc32(path.read_bytes())
-    return None
-
-
-def _recorded_results(folder: Path) -> dict[str, tuple[Owner, str]]:
-    """The owner and the note of each result in `folder` that is still as it was written."""
-    entries = {}
-    with suppress(OSError):
-        for line in (folder / RECORD).read_bytes().splitlines():
-            with suppress(ValueError, TypeError):  # a line cut short by a kill
-                name, mark, command, source, *note = json.loads(line)
-                entries[name] = mark, (command, source), "".join(note)
-    return {
-        name: (owner, note)
-        for name, (mark, owner, note) in entries.items()
-        if _fingerprint(folder / name) == mark
-    }
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def _files_under(top: Path, videos: Videos, on_error: Callable[[OSError], None]) -> list[Path]:
@@ -64,7 +33,7 @@ def _files_under(top: Path, videos: Videos, on_error: Callable[[OSError], None])
     files, results_on_top = [], []
     for parent, folders, names in os.walk(top, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        results = _recorded_results(Path(parent))
+        results = recorded_results(Path(parent))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if path.suffix.lower() in suffixes:
                 if path.name not in results:
@@ -98,6 +67,29 @@ def refuse_to_overwrite(
         Path(path).exists() and Path(path).samefile(target) for path in inputs
     ):
         raise ValueError(f"{target}: is an input, which is never overwritten")
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int, Path], None]]:
+    if total < 2 or not sys.stderr.isatty():  # Rich takes 25 ms to import
+        yield lambda *_: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done, source: bar.update(
+            task, completed=done, description=printable(source.name, sys.stderr)
+        )
 
 
 class Batch:
@@ -142,13 +134,13 @@ class Batch:
             self.protect(companion)
             self.command += f" {relative_to(self.folder, companion)}"
         self._earlier: dict[Owner, set[str]] = {}
-        self._recorded = _recorded_results(self.folder)
+        self._recorded = recorded_results(self.folder)
         for name, (owner, _) in self._recorded.items():
             self._earlier.setdefault(owner, set()).add(name)
         self._numbers: dict[tuple[str, ...], Iterator[int]] = {}
         self._present = {_folded(path.name) for path in self.folder.glob("*")}
         self._given: set[str] = set()
-        self._unrecorded: dict[Path, list[tuple[Path, Owner, object]]] = {}
+        self._unrecorded: dict[Path, list[PlannedResult]] = {}
 
     def _expand(self, path: Path, videos: Videos) -> list[Path]:
         if not os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises
@@ -192,7 +184,7 @@ class Batch:
         else:
             paths = self._free_paths(stem or source.stem, [tag + suffix for tag in tags], owner)
         self._given.update(_folded(path.name) for path in paths)
-        self._unrecorded.setdefault(source, []).extend((p, owner, _stamp(p)) for p in paths)
+        self._unrecorded.setdefault(source, []).extend(PlannedResult(p, owner) for p in paths)
         return paths
 
     def _named_file(self, results: int) -> Path:
@@ -225,11 +217,9 @@ class Batch:
     def record(self, source: Path | None = None, note: str = "") -> None:
         """Notes the written results of `source`, or of all, as ours. `run` and `finish` do so."""
         sources = list(self._unrecorded) if source is None else [source]
-        pending = [entry for each in sources for entry in self._unrecorded.pop(each, [])]
-        for path, owner, before in pending:
-            if _stamp(path) not in (None, before):
-                with (self.folder / RECORD).open("a", encoding="ascii") as file:
-                    file.write("\n" + json.dumps([path.name, _fingerprint(path), *owner, note]))
+        for each in sources:
+            for result in self._unrecorded.pop(each, []):
+                result.record(note)
 
     def fail(self, source: Path, error: BaseException) -> None:
         """Prints one line that names `source` and the cause, and counts the failure."""
@@ -240,31 +230,26 @@ class Batch:
         warn(f"error: {message}")
 
     def run(self, work: Callable[[Path], Result]) -> Iterator[tuple[Path, Result]]:
-        """Yields each source on which `work` succeeds, with its result, and shows progress."""
-        from rich import progress
-        from rich.console import Console
+        """Yields each source on which `work` succeeds, with its result, and shows progress.
 
-        bar = progress.Progress(
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            console=Console(
-                stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
-            ),
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-            disable=not sys.stderr.isatty(),
-        )
-        with bar:
-            task = bar.add_task("", total=len(self.sources))
+        A folder that cannot be written is refused first. A full disk ends the run.
+        """
+        if self.sources:
+            check_writable(self.folder)
+        with _progress(len(self.sources)) as show:
             for done, source in enumerate(self.sources):
-                bar.update(task, completed=done, description=printable(source.name, sys.stderr))
+                show(done, source)
                 try:
                     result = work(source)
                     self.record(source)
                 except Exception as error:  # whatever one file does, the others are still done
                     self.fail(source, error)
+                    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                        self.errors += [
+                            {"input": str(left), "error": f"{left}: not done, for lack of room"}
+                            for left in self.sources[done + 1 :]
+                        ]
+                        return
                 else:
                     yield source, result
 
