@@ -13,6 +13,7 @@ from benchmarks.harness import scattered_boxes
 from reprcnn.model.config import PAPER_ANCHORS
 from reprcnn.model.rep_rcnn import RepRCNN
 from reprcnn.model.repnet import RepNet
+from reprcnn.model.saved import save_model
 from reprcnn.model.sphrpn import SphRPN
 from reprcnn.model.trained import TrainedDetector
 from reprcnn.training.recipes import RECIPES
@@ -30,6 +31,11 @@ def untrained(
     return TrainedDetector(RepRCNN(config, SphRPN(config, pretrained), repnet), device)
 
 
+def write_model(recipe: str, folder: Path) -> Path:
+    save_model(untrained(recipe, torch.device("cpu")).model, folder)
+    return folder
+
+
 def picture(height: int, width: int, seed: int = 0) -> np.ndarray:
     """Blobs with grain, which make a JPEG about as large as a photograph does."""
     rng = np.random.default_rng(seed)
@@ -43,7 +49,7 @@ def write_panoramas(folder: Path, width: int, count: int = 4) -> Path:
     parts = []
     for index in range(count):
         sphgeom.write_image(picture(width // 2, width, index), path := folder / f"{index}.jpg")
-        parts.append(sphgeom.Labels.for_image(path, scattered_boxes(20, index), "thing"))
+        parts.append(sphgeom.Labels.for_image(path, scattered_boxes(20, index), "class 0"))
     sphgeom.write_labels(sphgeom.merge_labels(parts), folder / "labels.json")
     return folder / "labels.json"
 

@@ -1,4 +1,4 @@
-"""Finding objects: loading the default model, one panorama, and the label file of a long run."""
+"""Finding objects: loading a model, one panorama, and runs over many files or frames."""
 
 import tempfile
 from pathlib import Path
@@ -6,19 +6,30 @@ from pathlib import Path
 import reprcnn
 import sphgeom
 from benchmarks.harness import scattered_boxes
+from benchmarks.long_runs import stand_in, write_clip, write_folder
 
 
 class Load:
+    """Trained models of two recipes, and the default model."""
+
+    params = (("tiny", "small", "detr"),)
+    param_names = ("model",)
     timeout = 600  # the first run downloads the model
 
-    def setup(self):
-        reprcnn.load()
+    def setup(self, name):
+        from benchmarks.training_work import write_model
 
-    def time_load(self):
-        reprcnn.load()
+        self.folder = tempfile.TemporaryDirectory()
+        self.arguments = [] if name == "detr" else [write_model(name, Path(self.folder.name))]
+        self.time_load(name)  # imports
 
-    def peakmem_load(self):
-        reprcnn.load()
+    def teardown(self, _):
+        self.folder.cleanup()
+
+    def time_load(self, _):
+        reprcnn.load(*self.arguments)
+
+    peakmem_load = time_load
 
 
 class Detect:
@@ -52,6 +63,33 @@ class Detect:
 
     def peakmem_detect_files(self, width):
         self.time_detect_files(width)
+
+
+class ManyImages:
+    """With a model that takes no time."""
+
+    params = (("files", "frames"), (30, 300, 3_000))
+    param_names = ("of", "images")
+    timeout, number, repeat, rounds, warmup_time = 600, 1, 2, 1, 0
+
+    def setup(self, kind, images):
+        self.folder = tempfile.TemporaryDirectory()
+        root = Path(self.folder.name)
+        self.input = write_folder(root / "one", 1)
+        self.time_detect_files()  # compiles
+        if kind == "files":
+            self.input = write_folder(root / "many", images)
+        else:
+            self.input = write_clip(root / "clip.mp4", images // 30, 256)
+
+    def teardown(self, *_):
+        self.folder.cleanup()
+
+    def time_detect_files(self, *_):
+        out = tempfile.mkdtemp(dir=self.folder.name)
+        reprcnn.detect_files(self.input, out, model=stand_in(), every=0, video=True)
+
+    peakmem_detect_files = time_detect_files
 
 
 class LongRun:

@@ -26,7 +26,7 @@ class _InFolder:
 
 
 class Synthesis(_InFolder):
-    params = (["voc360", "coco-men"], [10, 100])
+    params = (["voc360", "coco-men"], [1, 100, 1000])
     param_names = ("kind", "panoramas")
 
     def setup(self, kind, _):
@@ -43,12 +43,17 @@ class Synthesis(_InFolder):
 
 
 class Training(_InFolder):
-    params = ([10, 100],)
-    param_names = ("steps",)
+    """As many steps as panoramas."""
 
-    def setup(self, _):
-        self.labels = self.prepare().write_panoramas(self.root, 256)
+    params = ([1, 30, 300],)
+    param_names = ("steps",)
+    number, repeat, rounds, warmup_time = 1, 2, 1, 0
+
+    def setup(self, steps):
+        work = self.prepare()
+        self.labels = work.write_panoramas(self.root, 256, 1)
         self.time_train(1)  # compiles
+        self.labels = work.write_panoramas(self.root, 256, steps)
 
     def options(self, steps):
         settings = {"sphrpn.steps": steps, "repnet.steps": steps}
@@ -61,11 +66,11 @@ class Training(_InFolder):
         data = self.labels, self.labels
         reprcnn.run_experiment("table2", *data, self.new_folder(), **self.options(steps))
 
-    peakmem_train = time_train
+    peakmem_train, peakmem_run_experiment = time_train, time_run_experiment
 
 
 class Inference(_InFolder):
-    params = ([1024, 8192], [10, 100])
+    params = ([512, 4096, 12_960], [10, 100])
     param_names = ("width", "proposals")
 
     def setup(self, width, proposals):
@@ -83,4 +88,4 @@ class Inference(_InFolder):
     def time_detect_labeled(self, *_):
         reprcnn.detect_labeled(self.detector, self.truth)
 
-    peakmem_detect = time_detect
+    peakmem_detect, peakmem_detect_labeled = time_detect, time_detect_labeled
