@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 
 import sphgeom
 from sphgeom import LabeledImage, Labels, LabelWarning, paired_box_iou, read_labels, write_labels
-from sphgeom.labels.formats.masks import run_points
+from sphgeom.labels.formats.masks import Polygons, points_round, run_points
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sphgeom.LabelWarning"),
@@ -346,3 +346,69 @@ def test_voc_in_fractions_is_refused(tmp_path):
     file.write_text(re.sub(r"(m..>)(\d+)", r"\g<1>0.\2", file.read_text()))
     with pytest.raises(ValueError, match="object 1: bndbox: it is in fractions"):
         read_labels(file)
+
+
+@pytest.mark.parametrize(
+    "extent", [(-180, -90, 180, 90), (30, -70, 30, 90), (100, -60, -20, 70), (-170, -90, 175, 90)]
+)
+def test_bounds_in_closed_form_are_those_of_the_traced_outlines(tmp_path, extent):
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform([-400, -90, 1, 1, -180], [400, 90, 120, 120, 180], (150, 5))
+    # Edges along the seam and the equator, and through a pole.
+    boxes[:6] = [
+        [170, 0, 20, 20, 0],
+        [-170, 10, 20, 20, 0],
+        [0, 80, 20, 20, 0],
+        [180, -80, 20, 20, 0],
+        [30, 0, 179.9, 179.9, 0],
+        [0, 0, 0, 5, 0],
+    ]
+    closed, traced = (
+        flat_boxes(export(tmp_path / format, format, boxes, extent=extent), format)
+        for format in ("yolo", "coco")
+    )
+    # A tenth of a pixel across a traced edge is more along the seam that cuts it.
+    np.testing.assert_allclose(closed, traced, atol=0.5)
+
+
+def test_any_number_of_our_own_seam_pieces_join(tmp_path):
+    boxes = np.random.default_rng(0).uniform([178, -5, 8, 8], [182, 5, 20, 20], (3300, 4))
+    back = read_labels(path := export(tmp_path, "yolo", boxes))
+    assert paired_box_iou(back.boxes, boxes).min() > 0.999
+    lines = (path / "labels/a.txt").read_text().splitlines(keepends=True)
+    (path / "labels/a.txt").write_text("".join(lines[1::2] + lines[::2]))
+    with pytest.raises(ValueError, match="6,600 loose pieces"):
+        read_labels(path)
+
+
+def test_voc_pieces_join_however_their_name_is_spelled_or_nested(tmp_path):
+    file = export(tmp_path, "voc", [(180, 0, 10, 10)]) / "Annotations/a.xml"
+    text = file.read_text().replace("car", "a\u00a0b", 1).replace("car", "a b")
+    file.write_text(re.sub("(?s)<object>.*</object>", r"<objects>\g<0></objects>", text), "utf-8")
+    assert read_labels(file).names.tolist() == ["a b"]
+
+
+def test_voc_in_utf_16_may_have_no_entities_either(tmp_path):
+    (tmp_path / "a.xml").write_text(VOC, "utf-16")
+    assert len(read_labels(tmp_path / "a.xml")) == 1
+    (tmp_path / "a.xml").write_text(f'<!DOCTYPE a [<!ENTITY b "c">]>{VOC}', "utf-16")
+    with pytest.raises(ValueError, match="Entities"):
+        read_labels(tmp_path / "a.xml")
+
+
+def test_a_scribbled_polygon_takes_no_more_room_than_its_corners():
+    scribble = Polygons([[0, 0, 1, 1] * 10_000], 1, 1)
+    assert len(next(points_round([scribble]))) == 20_000
+
+
+def test_masks_of_each_kind_and_size_are_fitted_in_one_file(tmp_path):
+    boxes = np.random.default_rng(0).uniform([-170, -50, 6, 6], [170, 50, 15, 15], (300, 4))
+    rings = [sphgeom.to_pixels(edge, SIZE).ravel().tolist() for edge in sphgeom.box_edges(boxes)]
+    masks = [[ring] for ring in rings]
+    masks[1] = {"size": SIZE, "counts": packed_runs(sphgeom.box_mask(boxes[1], SIZE))}
+    masks[2] = [rings[2][:64], rings[2][64:]]
+    masks[3] = [[0, 100, 700, 90, 1400, 100, 1400, 600, 0, 600]]
+    with pytest.warns(LabelWarning) as caught:
+        labels = read_labels(coco_file(tmp_path, [{"segmentation": mask} for mask in masks]))
+    assert "capped 1 box" in str(caught[1].message)
+    assert np.flatnonzero(paired_box_iou(labels.boxes, boxes) < 0.9).tolist() == [3]

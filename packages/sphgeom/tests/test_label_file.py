@@ -185,6 +185,23 @@ def test_merging(tmp_path):
     assert len(merge_labels([]).images) == 0
 
 
+def test_merged_ids_that_differ_only_in_type_can_be_read_back(tmp_path):
+    images = LabeledImage(tmp_path / "a.jpg", id=1), LabeledImage(tmp_path / "b.jpg", id="1")
+    merged = merge_labels(Labels.for_image(image, [0, 0, 1, 1], "car") for image in images)
+    write_labels(merged, tmp_path / "labels.json")
+    assert read_labels(tmp_path / "labels.json").image_index.tolist() == [0, 1]
+
+
+def test_parts_share_their_classes_and_merge_back():
+    labels = merge_labels(Labels.for_image(f"{name}.jpg", [0, 0, 1, 1], name) for name in "abc")
+    a, b, c = (part for _, part in labels.by_image())
+    assert a.classes is c.classes
+    other = Labels.for_image("d.jpg", [[0, 0, 1, 1]] * 2, ["d", "b"])
+    assert merge_labels([c, other, a, b]).names.tolist() == ["c", "d", "b", "a", "b"]
+    with pytest.raises(ValueError, match="class a is listed 2 times"):
+        replace(a, categories=a.categories + a.categories[:1])
+
+
 def test_selecting_and_renaming():
     labels = Labels.for_image("a.jpg", [[lon, 0, 1, 1] for lon in range(3)], ["a", "b", "c"])
     assert labels.select([2, 0]).names.tolist() == ["c", "a"]

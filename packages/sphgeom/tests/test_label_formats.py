@@ -4,7 +4,6 @@ import csv
 import json
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,28 +129,6 @@ def test_a_users_labels_are_neither_lost_nor_mixed_in(tmp_path, format, stems, w
 
 
 @pytest.mark.parametrize("format", FOLDERS)
-def test_an_interrupted_export_is_refused_and_can_be_redone(tmp_path, format, monkeypatch):
-    write_labels(one_each(tmp_path, "a", "b", "z"), tmp_path, format)
-    new, move = one_each(tmp_path, "a", "b", box=(0, 0, 5, 5)), Path.replace
-
-    def interrupted(source, target):
-        if target.stem == "b":
-            raise KeyboardInterrupt
-        return move(source, target)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            write_labels(new, tmp_path, format)
-    for path in (tmp_path, tmp_path / FOLDERS[format]):
-        with pytest.raises(ValueError, match="interrupted"):
-            read_labels(path)
-    write_labels(new, tmp_path, format)
-    np.testing.assert_allclose(read_labels(tmp_path).boxes, new.boxes, atol=0.1)
-    assert not list(tmp_path.rglob("*.partial"))
-
-
-@pytest.mark.parametrize("format", FOLDERS)
 def test_an_export_shipped_with_its_images_finds_them(tmp_path, format):
     image = LabeledImage(tmp_path / "a.png", SIZE, extent=(-90, -30, 90, 60))
     write_labels(Labels.for_image(image, [0, 0, 9, 9], "car"), tmp_path / "set/out", format)
@@ -273,7 +250,7 @@ def test_csv_has_bearings_and_no_formulas(tmp_path):
 
 def test_csv_as_a_european_spreadsheet_saves_it(tmp_path):
     text = "Survey;;\r\n\r\nClass; File Name ;LON;lat;fov_x;fov_y;Who;\r\n"
-    text += "car ;a.jpg;1,5;-2;3;4;me;\r\n;;;\r\n"
+    text += "car ;a.jpg;1,5;\u22122;3;4;me;\r\n;;;\r\n"
     (tmp_path / "a.CSV").write_bytes(text.encode("utf-8-sig"))
     labels = read_labels(tmp_path / "a.CSV")
     assert labels.boxes.tolist() == [[1.5, -2, 3, 4, 0]]
@@ -297,6 +274,7 @@ def test_spellings_that_look_the_same_are_one_class(tmp_path):
         ("a.jpg,,1,2,3,4", "line 3: class is blank"),
         (",car,1,2,3,4", "line 3: file_name is empty"),
         ("a.jpg,car,1,5,2,3,4", "line 3: it has 7 cells"),
+        ('a.jpg,car,1,2,3,"4\nb.jpg,car,1,2,3,4', "line 3: .*quotation mark"),
         ("a.jpg,café,1,2,3,4", "save the file as UTF-8"),
     ],
 )
@@ -305,3 +283,34 @@ def test_bad_csv(tmp_path, row, message):
     (tmp_path / "a.csv").write_text(text, "cp1252")
     with pytest.raises(ValueError, match=f"a.csv: .*{message}"):
         read_labels(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "message"),
+    [
+        (",note", ',"5 inch\nb.jpg,car,1,2,3,4,', "line 2: .*quotation mark"),
+        (",width,height", ",4.000,2.000", "line 2: width is '4.000'"),
+        ("," * 1000, "", "line 1: .*1,000 columns"),
+    ],
+    ids=["open quote", "thousands", "columns"],
+)
+def test_csv_that_would_be_misread(tmp_path, columns, cells, message):
+    text = f"file_name,class,lon,lat,fov_x,fov_y{columns}\na.jpg,car,1,2,3,4{cells}\n"
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_labels(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("format", FOLDERS)
+def test_an_export_of_no_images_and_of_images_called_classes(tmp_path, format):
+    write_labels(Labels(), tmp_path / "out", format)
+    assert read_labels(tmp_path / "out").images == ()
+    write_labels(one_each(tmp_path, "u/classes", "v/Classes"), tmp_path / "out", format)
+    assert len(read_labels(tmp_path / "out")) == 2
+
+
+def test_360vot_beside_another_folder_of_frames(tmp_path):
+    (tmp_path / "image").mkdir()
+    labels = merge_labels(Labels.for_image(tmp_path / name) for name in ("a.jpg", "image/b.jpg"))
+    write_labels(labels, tmp_path / "label.json", "360vot")
+    assert read_labels(tmp_path / "label.json").images == labels.images

@@ -5,9 +5,9 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from ._checks import Size
-from ._suffixes import IMAGE_FORMATS
 from .batch import refuse_to_overwrite
-from .labels.files import read_labels, write_labels
+from .labels.files import checked_target, read_labels, write_labels
+from .labels.formats.folders import files_under
 from .labels.model import Labels, PathLike
 
 # What each format that is a folder writes into it.
@@ -33,11 +33,11 @@ def convert_labels(
     format = format or {".csv": "csv", ".json": "sphgeom"}.get(written.suffix.lower())
     if format is None:
         raise ValueError(f"{target}: its name does not tell its format; give one with --to")
-    if written.suffix.lower() in IMAGE_FORMATS:
-        raise ValueError(f"{target}: is named as an image, not as a label file")
-    if (
-        read.is_relative_to(written) and read.suffix.lower() in _FOLDER_SUFFIXES.get(format, ())
-    ) or (written.is_relative_to(read) and written.exists()):
+    format = checked_target(target, format)
+    suffixes = _FOLDER_SUFFIXES.get(format, ()) if read.is_relative_to(written) else ()
+    if (suffixes and any(file.suffix.lower() in suffixes for file in files_under(read, ""))) or (
+        written.is_relative_to(read) and written.exists()
+    ):
         raise ValueError(f"{target}: writing there could overwrite the input {source}")
     labels = read_labels(source, source_format, size=size, extent=extent)
     write_labels(labels, target, format)

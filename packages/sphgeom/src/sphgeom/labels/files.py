@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import WHOLE_SPHERE, Size, as_extent, as_size
 from .._suffixes import IMAGE_FORMATS, VIDEOS
+from ..atomic import check_writable
 from .formats.images import Source, completed
 from .formats.recognition import FOLDER_FORMATS, recognise
 from .formats.records import blaming, note_count
@@ -67,7 +68,7 @@ def read_labels(
             if not source.path.is_file():
                 raise ValueError(f"{format} labels are one file, but this is a folder")
         labels: Labels = _module(format).read(source)
-    if format in ("360-indoor", "voc", "csv"):
+    if format in ("360-indoor", "360vot", "csv"):  # VOC's reader does it before joining
         labels = unify_spellings(labels, source.notes)
     if source.size:
         images = (replace(image, size=image.size or source.size) for image in labels.images)
@@ -90,17 +91,32 @@ def write_labels(labels: Labels, path: PathLike, format: str = "sphgeom") -> Non
     """
     if not isinstance(labels, Labels):
         raise TypeError(f"expected Labels and then a path, not a {type(labels).__name__} first")
-    format, target = _known(format), _absolute(path)
+    format, target = checked_target(path, format), _absolute(path)
     notes = _losses(labels, format)
+    with blaming(path):
+        if format in (*_FLAT, "csv"):  # pixels depend on the extent, and bearings on the pose
+            labels = replace(labels, images=tuple(map(completed, labels.images)))
+        _module(format).write(labels, target, notes)
+    _warn(path, notes)
+
+
+def checked_target(path: PathLike, format: str) -> str:
+    """The format's own name, if labels can be written to `path` in it. Asked before the work."""
+    format, target = _known(format), Path(path)
     with blaming(path):
         if target.suffix.lower() in {*IMAGE_FORMATS, *VIDEOS}:
             raise ValueError("that is the name of an image or a video, not of a label file")
         if format not in FOLDER_FORMATS and target.is_dir():
             raise ValueError(f"{format} labels are one file, but this is a folder")
-        if format in (*_FLAT, "csv"):  # pixels depend on the extent, and bearings on the pose
-            labels = replace(labels, images=tuple(map(completed, labels.images)))
-        _module(format).write(labels, target, notes)
-    _warn(path, notes)
+        if format in FOLDER_FORMATS and target.exists() and not target.is_dir():
+            raise ValueError(
+                f"{format} labels are a folder of a file per image, but this is a file"
+            )
+    if format in FOLDER_FORMATS:
+        check_writable(target)
+    elif target.is_file() or not target.exists():  # and not a pipe
+        check_writable(target.resolve().parent)
+    return format
 
 
 def _known(format: str) -> str:

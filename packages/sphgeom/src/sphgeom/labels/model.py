@@ -1,12 +1,15 @@
 """Labels in memory: a list of images, a list of classes, and one array per field of the objects."""
 
+import itertools
+import math
 import operator
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -55,11 +58,12 @@ class LabeledImage:
 
     def __post_init__(self) -> None:
         # Not `resolve`: a link's target may have another name, and names are what is matched.
-        object.__setattr__(self, "path", Path(os.path.abspath(self.path)))  # noqa: PTH100
+        if not isinstance(self.path, Path) or str(self.path) != os.path.abspath(self.path):  # noqa: PTH100
+            object.__setattr__(self, "path", Path(os.path.abspath(self.path)))  # noqa: PTH100
         if self.size is not None:
             size = tuple(map(operator.index, self.size))
-            if len(size) != 2 or min(size) < 1:
-                raise ValueError(f"size must be (height, width), both at least 1, not {size}")
+            if len(size) != 2 or min(size) < 1 or max(size) > 10**9:
+                raise ValueError(f"size must be (height, width), each 1 to a billion, not {size}")
             object.__setattr__(self, "size", size)
         if self.extent is not WHOLE_SPHERE:
             object.__setattr__(self, "extent", as_extent(self.extent))
@@ -68,7 +72,9 @@ class LabeledImage:
             if pose.shape != (3,) or not np.isfinite(pose).all():
                 raise ValueError(f"pose must be a finite (heading, pitch, roll), not {self.pose}")
             object.__setattr__(self, "pose", tuple(pose.tolist()))
-        if self.time is not None and not np.isfinite(self.time):
+        if self.frame is not None and abs(self.frame) >= 10**15:  # a spreadsheet would round it
+            raise ValueError(f"frame must have at most 15 digits, not {self.frame}")
+        if self.time is not None and not math.isfinite(self.time):
             raise ValueError(f"time must be a finite number of seconds, not {self.time}")
 
     @property
@@ -88,6 +94,22 @@ class Category:
     _: KW_ONLY
     id: int | str | None = field(default=None, compare=False)
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+class _Images(tuple[LabeledImage, ...]):
+    """Checked for repeats. Parts of some labels share these lists, and so cost only their rows."""
+
+
+class _Categories(tuple[Category, ...]):
+    """Likewise."""
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(category.name for category in self)
+
+    @cached_property
+    def names(self) -> Objects:
+        return np.array(self.classes, object)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,13 +142,15 @@ class Labels:
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        boxes = as_boxes(self.boxes)
-        images = tuple(self.images)
-        categories = tuple(
-            each if isinstance(each, Category) else Category(str(each)) for each in self.categories
-        )
-        _refuse_repeats(map(str, images), "image")
-        _refuse_repeats((category.name for category in categories), "class")
+        boxes, images, categories = as_boxes(self.boxes), self.images, self.categories
+        if not isinstance(images, _Images):
+            images = _Images(images)
+            _refuse_repeats(map(str, images), "image")
+        if not isinstance(categories, _Categories):
+            categories = _Categories(
+                each if isinstance(each, Category) else Category(str(each)) for each in categories
+            )
+            _refuse_repeats(categories.classes, "class")
         fields: dict[str, Any] = {"images": images, "categories": categories, "boxes": boxes}
         for name, limit in (("image_index", len(images)), ("class_index", len(categories))):
             fields[name] = index = as_column(getattr(self, name), name, np.int64, len(boxes))
@@ -172,12 +196,12 @@ class Labels:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the categories."""
-        return tuple(category.name for category in self.categories)
+        return cast(_Categories, self.categories).classes
 
     @property
     def names(self) -> Objects:
         """Each object's class name."""
-        return np.array(self.classes, object)[self.class_index]
+        return cast(_Categories, self.categories).names[self.class_index]
 
     @property
     def tracked(self) -> Flags:
@@ -203,8 +227,8 @@ class Labels:
     def rows_by_image(self) -> list[Indices]:
         """For each image, the rows of its objects."""
         order = np.argsort(self.image_index, kind="stable")
-        ends = np.bincount(self.image_index, minlength=len(self.images)).cumsum()
-        return np.split(order, ends)[:-1]
+        ends = np.bincount(self.image_index, minlength=len(self.images)).cumsum().tolist()
+        return [order[start:end] for start, end in itertools.pairwise([0, *ends])]
 
     def by_image(self) -> Iterator[tuple[LabeledImage, "Labels"]]:
         """Each image, even an empty one, with the labels of that image alone."""
@@ -237,16 +261,17 @@ def merge_labels(parts: Iterable[Labels], *, replace_images: bool = False) -> La
     listed = [image for part in parts for image in part.images]
     _, image_of = number_distinct(image.key for image in listed)
     last = np.array([*{at: i for i, at in enumerate(image_of.tolist())}.values()], np.int64)
-    categories, class_of = distinct_categories([c for part in parts for c in part.categories])
+    # A list of classes that many parts share is gone through once.
+    lists = [*{id(part.categories): part.categories for part in parts}.values()]
+    _, list_of = number_distinct(id(part.categories) for part in parts)
+    categories, class_of = distinct_categories([each for shared in lists for each in shared])
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
-
-    def offsets(lengths: list[int]) -> Indices:
-        return np.repeat(np.cumsum(lengths) - lengths, [len(part) for part in parts])
-
-    source = columns["image_index"] + offsets([len(part.images) for part in parts])
+    part_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    first_image = np.cumsum([0, *(len(part.images) for part in parts)])
+    first_class = np.cumsum([0, *map(len, lists)])[list_of]
+    source = columns["image_index"] + first_image[part_of]
     columns["image_index"] = image_of[source]
-    columns["class_index"] += offsets([len(part.categories) for part in parts])
-    columns["class_index"] = class_of[columns["class_index"]]
+    columns["class_index"] = class_of[columns["class_index"] + first_class[part_of]]
     extra = {key: value for part in parts for key, value in part.extra.items()}
     merged = Labels(tuple(listed[i] for i in last), categories, extra=extra, **columns)
     return merged.select(last[merged.image_index] == source) if replace_images else merged

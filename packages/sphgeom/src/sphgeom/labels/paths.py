@@ -5,23 +5,37 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from .._checks import Indices
 from .model import LabeledImage, counted
 
+Locate: TypeAlias = Callable[[str], Path]
+
 # A web address in `file_name`, once it has been joined to a folder and lost a slash.
 _ADDRESS = re.compile(r"(?:^|/)([a-z][a-z0-9+]+):/(.*)")
 
 
-def located(file_name: str, folder: Path) -> Path:
-    """The image that a label file in `folder` calls `file_name`."""
-    file_name = file_name.replace("\\", "/")
+def locator(folder: Path) -> Locate:
+    """From what a label file in `folder` calls an image, to its path."""
     # `..` leaves the folder that a link leads to, not the link's own.
-    return (folder.resolve() if file_name.startswith("..") else folder) / file_name
+    real = functools.cache(folder.resolve)
+
+    def locate(file_name: str) -> Path:
+        name = file_name.replace("\\", "/")
+        start = real() if name.startswith("..") else folder
+        return Path(os.path.normpath(os.path.join(start, name)))  # noqa: PTH118 (Path is slower)
+
+    return locate
+
+
+def located(file_name: str, folder: Path) -> Path:
+    """As `locator`, for one image."""
+    return locator(folder)(file_name)
 
 
 def rebased(paths: Iterable[Path], folder: Path) -> list[str]:
@@ -29,15 +43,15 @@ def rebased(paths: Iterable[Path], folder: Path) -> list[str]:
     given, real = Path(os.path.abspath(folder)), folder.resolve()  # noqa: PTH100
 
     @functools.cache
-    def way_to(parent: Path) -> Path:
-        if parent.is_relative_to(given):
-            return parent.relative_to(given)
-        if parent.anchor != real.anchor:  # another drive
-            return parent
-        ways = (Path(os.path.relpath(each, real)) for each in (parent, parent.resolve()))
-        return min(ways, key=lambda way: len(way.parts))
+    def way_to(name: str) -> str:
+        if (way := Path(name)).is_relative_to(given):
+            way = way.relative_to(given)
+        elif way.anchor == real.anchor:  # and not another drive
+            ways = (Path(os.path.relpath(each, real)) for each in (way, way.resolve()))
+            way = min(ways, key=lambda each: len(each.parts))
+        return (way / "_").as_posix()[:-1]
 
-    names = ((way_to(path.parent) / path.name).as_posix() for path in paths)
+    names = (way_to(parent) + name for parent, name in map(os.path.split, paths))
     return ["://".join(url.groups()) if (url := _ADDRESS.search(name)) else name for name in names]
 
 

@@ -1,11 +1,13 @@
 """Flat boxes as ranges of longitude and latitude, and the spherical boxes that they bound."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from ..._checks import Floats, extent_width
-from ...boxes import box_area
+from ...boxes import box_area, box_corners
 from ...fitting import fit_box
-from ...points import wrap_longitude
+from ...points import from_vectors, to_vectors, wrap_longitude
 from ..model import Flags, Labels
 from .records import WIDEST
 
@@ -66,16 +68,66 @@ def boxes_within(bounds: Floats) -> tuple[Floats, Flags]:
     fov = np.degrees(2 * np.arctan2(np.cos(low), np.sqrt(2) * np.sin(low)))[polar]
     boxes[polar, :4] = np.column_stack([0 * fov, 90 * side[polar], *[fov.clip(0, WIDEST)] * 2])
     capped = polar & (low <= 0)
-    for row in np.flatnonzero(unlikely & ~polar):
-        left, upper, right, lower = bounds[row]
-        rim = np.meshgrid(np.linspace(left, right, 33), [upper, lower])
-        try:
-            boxes[row] = fit_box(np.stack(rim, axis=-1).reshape(-1, 2))
-        except ValueError:  # more than a hemisphere
-            boxes[row, 1:4] = (
-                (upper + lower) / 2,
-                min(right - left, WIDEST),
-                min(upper - lower, WIDEST),
-            )
-            capped[row] = True
-    return boxes, capped
+    rows = np.flatnonzero(unlikely & ~polar)
+    for part in np.split(rows, range(1024, len(rows), 1024)):
+        rims = np.empty((len(part), 2, 33, 2))
+        rims[..., 0] = np.linspace(west[part], east[part], 33, axis=1)[:, None]
+        rims[..., 1] = bounds[part, 1::2, None]
+        boxes[part] = fitted(rims.reshape(-1, 66, 2))
+    vast = np.isnan(boxes[:, 0])
+    sides = np.minimum([east - west, north - south], WIDEST)
+    boxes[vast] = np.column_stack([lon, (north + south) / 2, *sides, 0 * lon])[vast]
+    return boxes, capped | vast
+
+
+def fitted(sets: Floats) -> Floats:
+    """The box round each of `(N, P, 2)` sets of points, or NaN if they pass a hemisphere."""
+    if not len(sets):
+        return np.empty((0, 5))
+    with suppress(ValueError):
+        return fit_box(sets)
+    if len(sets) == 1:
+        return np.full((1, 5), np.nan)
+    return np.vstack([fitted(part) for part in np.array_split(sets, min(16, len(sets)))])
+
+
+def outline_bounds(boxes: Floats, seam: Floats) -> Floats:
+    """`(N, 2, 4)`: `(west, north, east, south)` of each box's pieces, cut at its longitude `seam`.
+
+    Longitudes count from the seam, 0 to 360, and a second piece is NaN unless there is one. Both
+    are NaN if an edge all but touches a pole. The extremes lie among a dozen points: the corners,
+    the summits of the edges, and where they cross the seam.
+    """
+    # Turned so that the seam is the half of the plane y = 0 where x is negative.
+    turned = boxes.copy()
+    turned[:, 0] = wrap_longitude(wrap_longitude(boxes[:, 0]) - seam - 180)
+    start = to_vectors(box_corners(turned))
+    end = np.roll(start, -1, axis=1)
+    x, y, z = np.moveaxis(normal := np.cross(start, end - start), -1, 0)
+    rise, last_rise = (np.cross(normal, each)[..., 2:] for each in (start, end))
+    summit = np.sign(rise) * np.stack([-x * z, -y * z, x * x + y * y], axis=-1)
+    crossing = np.abs(end[..., 1:2]) * start + np.abs(start[..., 1:2]) * end
+    crosses = (start[..., 1:2] * end[..., 1:2] < 0) & (crossing[..., :1] < 0)
+    found = [
+        start,
+        np.where(rise * last_rise < 0, summit, start),
+        np.where(crosses, crossing, start),
+    ]
+    lon, lat = np.moveaxis(from_vectors(np.concatenate(found, axis=1)), -1, 0)
+    lon = 180 + turned[:, :1] + wrap_longitude(lon - turned[:, :1])
+    west, east = lon.min(axis=1), lon.max(axis=1)
+    lon += 360 * (west < 0)[:, None]
+
+    bounds = np.empty((len(boxes), 2, 4))
+    for piece, within in enumerate((lon <= 360 + 1e-9, lon >= 360 - 1e-9)):
+        lons, lats = (np.where(within, each, np.nan) for each in (lon - 360 * piece, lat))
+        extremes = (np.fmin, lons), (np.fmax, lats), (np.fmax, lons), (np.fmin, lats)
+        bounds[:, piece] = np.column_stack([op.reduce(each, axis=1) for op, each in extremes])
+    bounds[east - west > 179] = np.nan
+    for side in (1, -1):  # the corners go clockwise, so every normal leans away from a pole within
+        polar = (side * z < 0).all(axis=1)
+        rim = side * (side * lat[polar]).min(axis=1)
+        band = 0 * rim, np.maximum(rim, 90 * side), 0 * rim + 360, np.minimum(rim, 90 * side)
+        bounds[polar, 0], bounds[polar, 1] = np.column_stack(band), np.nan
+    bounds[np.abs(lat).max(axis=1) > 89.99] = np.nan
+    return bounds

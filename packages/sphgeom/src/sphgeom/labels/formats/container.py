@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +14,9 @@ import numpy as np
 from ..._checks import Floats, Indices
 from ...atomic import atomic_write
 from ..model import Category, Flags, LabeledImage, Labels, distinct_categories
-from ..paths import rebased
+from ..paths import locator, rebased
 from .images import ImageRecord, Source, image_record
-from .records import Record, blaming, json_bytes, parsed, plain, version_of
+from .records import Record, blaming, check_length, decoded, json_bytes, parsed, plain, version_of
 
 Id: TypeAlias = int | str
 _LISTS = ("images", "categories", "annotations")
@@ -58,9 +58,10 @@ def annotations_of(source: Source, shape: Any) -> list[Any]:
             raise ValueError(f"missing the field {key}")
     if isinstance(raw := document.get("annotations"), msgspec.Raw):
         # With no unknown keys to keep, they need never be dicts: three times as fast.
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, UnicodeError):
             return list(msgspec.json.decode(raw, type=_only_known(shape), strict=False))
-    return parsed(source.annotation_records, list[shape], "annotations")
+        document["annotations"] = decoded(raw)
+    return parsed(document.get("annotations", []), list[shape], "annotations")
 
 
 @functools.cache
@@ -127,9 +128,10 @@ def _unknown(record: Record, struct: msgspec.Struct) -> Record:
 
 
 def _images(images: list[_Image], records: list[Record], folder: Path) -> Iterable[LabeledImage]:
+    locate = locator(folder)
     for row, (image, record) in enumerate(zip(images, records, strict=True)):
         with blaming(f"images[{row}]"):
-            labeled = image.image(folder, id=image.id, extra=_unknown(record, image))
+            labeled = image.image(locate, id=image.id, extra=_unknown(record, image))
         yield labeled
 
 
@@ -156,28 +158,6 @@ def pack(
     image_ids = _unique_ids([image.id for image in labels.images])
     class_ids = _unique_ids([category.id for category in labels.categories])
     file_names = rebased((image.path for image in labels.images), path.parent)
-    annotations = [
-        {"id": own, "image_id": image_ids[image], "category_id": class_ids[kind], **place}
-        for own, image, kind, place in zip(
-            _unique_ids(labels.ids.tolist()),
-            labels.image_index.tolist(),
-            labels.class_index.tolist(),
-            places,
-            strict=True,
-        )
-    ]
-    for key, column, present in (
-        ("score", labels.scores, ~np.isnan(labels.scores)),
-        ("iscrowd", labels.crowd.astype(int), labels.crowd),
-        ("ignore", labels.ignore.astype(int), labels.ignore),
-        ("track_id", labels.track_ids, labels.tracked),
-    ):
-        for record, value in zip(
-            itertools.compress(annotations, present.tolist()), column[present].tolist(), strict=True
-        ):
-            record[key] = value
-    for row in np.flatnonzero(labels.extras):
-        annotations[row] = _with_extra(annotations[row], labels.extras[row])
     images = (
         _with_extra({"id": own, **image_record(image, file_name, flat=flat)}, image.extra)
         for own, image, file_name in zip(image_ids, labels.images, file_names, strict=True)
@@ -193,13 +173,45 @@ def pack(
     lists = (
         map(json_bytes, images),
         map(json_bytes, categories),
-        map(msgspec.json.Encoder(enc_hook=plain).encode, annotations),
+        map(
+            msgspec.json.Encoder(enc_hook=plain).encode,
+            _annotations(labels, places, image_ids, class_ids),
+        ),
     )
     with atomic_write(path) as file:
         file.write(json_bytes({"info": info, **head})[:-1])
         for name, lines in zip(_LISTS, lists, strict=True):
-            file.writelines([b',\n"%s": [\n' % name.encode(), b",\n".join(lines), b"\n]"])
+            file.write(b',\n"%s": [' % name.encode())
+            parting = b"\n"
+            while batch := b",\n".join(itertools.islice(lines, 10_000)):
+                file.write(parting + batch)
+                parting = b",\n"
+            file.write(b"\n]")
         file.write(b"}\n")
+        if file.seekable():
+            check_length(file.tell())
+
+
+def _annotations(
+    labels: Labels, places: Iterable[Record], image_ids: list[Id], class_ids: list[Id]
+) -> Iterator[Record]:
+    columns = ("image_index", "class_index", "scores", "crowd", "ignore", "track_ids", "extras")
+    for own, place, image, kind, score, crowd, ignore, track, extra in zip(
+        _unique_ids(labels.ids.tolist()),
+        places,
+        *(getattr(labels, name).tolist() for name in columns),
+        strict=True,
+    ):
+        record = {"id": own, "image_id": image_ids[image], "category_id": class_ids[kind], **place}
+        if not math.isnan(score):
+            record["score"] = score
+        if crowd:
+            record["iscrowd"] = 1
+        if ignore:
+            record["ignore"] = 1
+        if track is not None:
+            record["track_id"] = track
+        yield _with_extra(record, extra) if extra else record
 
 
 def _with_extra(record: Record, extra: Mapping[str, Any]) -> Record:
@@ -208,15 +220,20 @@ def _with_extra(record: Record, extra: Mapping[str, Any]) -> Record:
 
 
 def _unique_ids(ids: list[Any]) -> list[Id]:
-    """Keeps ids, which unknown keys may refer to. A missing or repeated one gets a free number."""
-    unclaimed = set(ids) - {None}
-    if len(unclaimed) == len(ids):
+    """Keeps ids, which unknown keys may refer to. A missing or repeated one gets a free number.
+
+    As in reading, 7 and `"7"` are the same.
+    """
+    given = set(ids) - {None}
+    if len(given) == len(ids) and len(set(map(type, given))) == 1:
         return ids
-    free = itertools.filterfalse(
-        frozenset(map(str, unclaimed)).__contains__, map(str, itertools.count(1))
-    )
+    unclaimed = set(map(str, given))
+    free = itertools.filterfalse(frozenset(unclaimed).__contains__, map(str, itertools.count(1)))
     unique = []
     for own in ids:
-        unique.append(own if own in unclaimed else int(next(free)))
-        unclaimed.discard(own)
+        if own is not None and str(own) in unclaimed:
+            unclaimed.remove(str(own))
+            unique.append(own)
+        else:
+            unique.append(int(next(free)))
     return unique

@@ -8,20 +8,24 @@ unfinished while files are moved into place, so that a killed export is never re
 import hashlib
 import itertools
 import os
-import tempfile
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
 
-from ...atomic import atomic_write
+from ...atomic import atomic_write, staging_folder
 from ..model import LabeledImage, Labels, counted
-from ..paths import rebased
+from ..paths import locator, rebased
 from .images import ImageRecord, image_record
-from .records import VERSION, blaming, check_version, json_bytes, load_json, parsed
+from .records import VERSION, blaming, check_length, check_version, json_bytes, load_json, parsed
+
+MAX_FILES = 2_000_000
+# For whoever comes to the folder without sphgeom.
+_MARKER = "UNFINISHED-EXPORT"
 
 Parsed = TypeVar("Parsed")
 
@@ -49,6 +53,9 @@ class Export:
         return image
 
 
+NO_EXPORT = Export([], {})
+
+
 def index_path(folder: Path, format: str) -> Path:
     return folder / f".sphgeom-{format}"
 
@@ -65,30 +72,54 @@ def export_around(path: Path, format: str) -> Export:
             if not index.finished:
                 raise ValueError("writing it was interrupted, so it is incomplete; write it again")
             with blaming(index_path(folder, format).name):
-                images = {folder / name: each.image(folder) for name, each in index.images.items()}
+                locate = locator(folder)
+                images = {folder / name: each.image(locate) for name, each in index.images.items()}
             if any(file.is_relative_to(path) for file in images) or folder == path:
                 return Export(index.classes, images)
-    return Export([], {})
+    return NO_EXPORT
 
 
 def files_under(path: Path, suffix: str) -> Iterator[Path]:
-    """`path` if it is a file, else the files below it with that suffix that are not hidden."""
-    if path.is_file():
-        yield path
-    for folder, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+    """`path` if it is a file, else the files below it with that suffix that are not hidden.
+
+    No part is passed over in silence: links are followed, and an unreadable folder is an error.
+    """
+
+    def refuse(error: OSError) -> NoReturn:
+        raise error
+
+    if not path.is_dir():
+        yield from filter(Path.is_file, [path])
+        return
+    tops = {path.resolve()}
+
+    def is_new(folder: Path) -> bool:
+        if folder.is_symlink():
+            real = folder.resolve()
+            if not tops.isdisjoint([real, *real.parents]) or folder.parent.resolve().is_relative_to(
+                real
+            ):
+                return False
+            tops.add(real)
+        return True
+
+    for top, folders, names in os.walk(path, onerror=refuse, followlinks=True):
+        folder = Path(top)
+        shown = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = [name for name in shown if is_new(folder / name)]
         for name in sorted(names):
             if name.lower().endswith(suffix) and not name.startswith("."):
-                yield Path(folder, name)
+                yield folder / name
 
 
 def read_each(files: Iterable[Path], root: Path, read: Callable[[Path], Parsed]) -> list[Parsed]:
     """Reads every file, and then names the bad ones together. Part of the truth is no use."""
     results, faults = [], []
-    for file in files:
+    _check_count(len(listed := list(itertools.islice(files, MAX_FILES + 1))))
+    for file in listed:
         try:
             results.append(read(file))
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             faults.append(f"{error}" if file == root else f"{file.relative_to(root)}: {error}")
     if faults:
         more = [f"and {counted(len(faults) - 3, 'more bad file')}"] if len(faults) > 3 else []
@@ -106,17 +137,27 @@ def file_stems(images: Sequence[LabeledImage], mirrored: Path | None = None) -> 
         + ("" if image.frame is None else f"_{image.frame:06d}")
         for image in images
     ]
-    folders = {image.path.parent for image in images}
-    if mirrored is None or not all(folder.is_relative_to(mirrored) for folder in folders):
+    parents = [os.path.dirname(image.path) for image in images]  # noqa: PTH120 (Path is slower)
+    folders = {parent: Path(parent) for parent in set(parents)}
+    if mirrored is None or not all(each.is_relative_to(mirrored) for each in folders.values()):
         clash = len(set(map(_folded, names))) < len(names)
         mirrored = Path(os.path.commonpath(list(folders))) if clash else None
-    stems, used = [], {"classes"}  # classes.txt is YOLO's list of names
-    for image, name in zip(images, names, strict=True):
-        parts = image.path.parent.relative_to(mirrored).parts if mirrored else ()
-        stem = "/".join([*(part.lstrip(".") or "_" for part in parts), name])
-        choices = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        stems.append(next(choice for choice in choices if _folded(choice) not in used))
-        used.add(_folded(stems[-1]))
+    ways = {
+        parent: "".join(
+            f"{part.lstrip('.') or '_'}/" for part in folder.relative_to(mirrored).parts
+        )
+        for parent, folder in folders.items()
+        if mirrored
+    }
+    # classes.txt is YOLO's list of names, in any folder.
+    stems, used = [], {_folded(f"{way}classes") for way in ("", *ways.values())}
+    for parent, name in zip(parents, names, strict=True):
+        first = stem = ways.get(parent, "") + name
+        numbers = itertools.count(2)
+        while _folded(stem) in used:
+            stem = f"{first}-{next(numbers)}"
+        stems.append(stem)
+        used.add(_folded(stem))
     return stems
 
 
@@ -133,15 +174,14 @@ def write_folder(
 
     `present` are the files there that a reader would take for labels. The `spared` are left alone.
     """
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{format} labels are a folder with a file per image, but this is a file")
+    _check_count(len(labels.images))
     old = _load_index(folder, format) if index_path(folder, format).exists() else _Index()
     known = {name: digests for name, digests in old.files.items() if name not in spared}
     new = {name: [_digest(content)] for name, content in files.items()}
-    at_stake = {*known, *new, *(file.relative_to(folder).as_posix() for file in present)}
-    there = sorted(name for name in at_stake if os.path.lexists(folder / name))
+    at_stake = {*known, *new, *("/".join(file.parts[len(folder.parts) :]) for file in present)}
+    there = {name: found for name in sorted(at_stake) if (found := _digest_at(f"{folder}/{name}"))}
     either = {name: sorted({*known.get(name, ()), *new.get(name, ())}) for name in at_stake}
-    if foreign := [name for name in there if not _is_one_of(folder / name, either[name])]:
+    if foreign := [name for name, found in there.items() if found not in either[name]]:
         raise ValueError(
             f"it holds {counted(len(foreign), 'file')}, such as {foreign[0]}, that sphgeom did not "
             "write or that changed since, and that would be lost or mixed with these labels; "
@@ -154,22 +194,63 @@ def write_folder(
     ]
     index = {"sphgeom": VERSION, "classes": labels.classes, "files": new}
     index["images"] = dict(zip(files, images, strict=False))
-    stale = [folder / name for name in there if name not in new]
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", folder) as staging:
-        parents = {Path(name).parent for name in files}
-        for parent, root in itertools.product(parents, (Path(staging), folder)):
-            (root / parent).mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            Path(staging, name).write_bytes(content)
-        _save_index(folder, format, {"sphgeom": VERSION, "finished": False, "files": either})
-        for file in stale:
-            file.unlink()
-        for name in files:
-            Path(staging, name).replace(folder / name)
-    _save_index(folder, format, index)
+    stale = [name for name in there if name not in new]
+    changed = {name: files[name] for name in new if [there.get(name)] != new[name]}
+    # The index is staged too, so that a full disk shows before anything is replaced.
+    changed[index_path(folder, format).name] = json_bytes(index)
+    check_length(max(map(len, changed.values())))
+    with staging_folder(folder) as staging:
+        _stage(changed, staging, folder)
+        with atomic_write(index_path(folder, format)) as file:
+            file.write(json_bytes({"sphgeom": VERSION, "finished": False, "files": either}))
+        try:
+            _move_in(staging, folder, format, stale)
+        except KeyboardInterrupt:  # what is left is quick, and the folder is no use without it
+            _move_in(staging, folder, format, stale)
+            raise
+        except OSError as error:
+            cause = f"{error.strerror}, so it is incomplete; write it again"
+            raise OSError(error.errno, cause, str(folder)) from error
     if stale:
         notes.append(f"removed {counted(len(stale), 'file')} of an earlier export")
+
+
+def _stage(files: Mapping[str, bytes], staging: Path, folder: Path) -> None:
+    made, name = {""}, ""
+    try:
+        for name, content in files.items():
+            if (parent := name.rpartition("/")[0]) not in made:
+                (staging / parent).mkdir(parents=True, exist_ok=True)
+                made.add(parent)
+            with open(f"{staging}/{name}", "wb") as file:  # noqa: PTH123 (Path is slower)
+                file.write(content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder / name)) from error
+
+
+def _move_in(staging: Path, folder: Path, format: str, stale: list[str]) -> None:
+    """Can be begun again at any point."""
+
+    def merge(source: Path, target: Path) -> None:
+        for each in source.iterdir():
+            if (place := target / each.name).is_dir():
+                merge(each, place)
+            elif each != index:
+                each.replace(place)
+
+    index = index_path(staging, format)
+    if index.exists():
+        (folder / _MARKER).touch()
+        for name in stale:
+            (folder / name).unlink(missing_ok=True)
+        merge(staging, folder)
+        (folder / _MARKER).unlink()
+        index.replace(index_path(folder, format))
+
+
+def _check_count(files: int) -> None:
+    if files > MAX_FILES:
+        raise ValueError(f"a folder's limit is {MAX_FILES:,} label files; split the labels")
 
 
 def _load_index(folder: Path, format: str) -> _Index:
@@ -184,13 +265,13 @@ def _load_index(folder: Path, format: str) -> _Index:
     return index
 
 
-def _save_index(folder: Path, format: str, index: object) -> None:
-    with atomic_write(index_path(folder, format)) as file:
-        file.write(json_bytes(index))
-
-
-def _is_one_of(file: Path, digests: list[str]) -> bool:
-    return bool(digests) and file.is_file() and _digest(file.read_bytes()) in digests
+def _digest_at(path: str) -> str | None:
+    """`None` if nothing is there."""
+    if not os.path.lexists(path):
+        return None
+    with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:  # noqa: PTH123
+        return _digest(file.read())
+    return "not a file"
 
 
 def _digest(content: bytes) -> str:

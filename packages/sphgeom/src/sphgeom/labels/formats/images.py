@@ -1,7 +1,7 @@
 """The images behind a label file: their records, where they are and what they cover."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
-from ..._checks import WHOLE_SPHERE, Extent, Size
+from ..._checks import WHOLE_SPHERE, Extent, Indices, Size
 from ..._suffixes import IMAGE_FORMATS
 from ...gpano import has_shape
-from ..model import LabeledImage
-from ..paths import located
-from .records import Record, decoded, load_json
+from ..model import LabeledImage, Labels, number_distinct
+from ..paths import Locate
+from .records import Record, load_json
 
 if TYPE_CHECKING:
     from ...reading import PanoramaHeader
@@ -32,13 +33,15 @@ class ImageRecord(msgspec.Struct, kw_only=True):
     frame: int | None = None
     time: float | None = None
 
-    def image(self, folder: Path, **fields: Any) -> LabeledImage:
+    def image(self, locate: Locate, **fields: Any) -> LabeledImage:
         if not self.file_name:
             raise ValueError("file_name is empty")
+        if "\0" in self.file_name:
+            raise ValueError("file_name has a null character")
         if (self.height is None) != (self.width is None):
             raise ValueError("it needs both width and height, or neither")
         return LabeledImage(
-            located(self.file_name, folder),
+            locate(self.file_name),
             (self.height or 0, self.width or 0) if self.height or self.width else None,
             extent=self.extent or WHOLE_SPHERE,
             pose=self.pose,
@@ -78,13 +81,6 @@ class Source:
     def document(self) -> Any:
         return load_json(self.path, deferred="annotations")
 
-    @cached_property
-    def annotation_records(self) -> Any:
-        """The document's annotations as plain dicts, which cost more than all the rest."""
-        if isinstance(raw := self.document.get("annotations"), msgspec.Raw):
-            self.document["annotations"] = decoded(raw)
-        return self.document.get("annotations", [])
-
     def images_in(self, folder: Path) -> dict[str, str]:
         """The names of a folder's images, by stem."""
         if folder not in self._listings:
@@ -99,12 +95,10 @@ class Source:
 
     def find(self, stem: str, folders: Iterable[Path]) -> Path | None:
         """The image of that name, with any suffix, in the first of `folders` that has one."""
-        found = (
-            folder / self.images_in(folder)[stem]
-            for folder in folders
-            if stem in self.images_in(folder)
-        )
-        return next(found, None)
+        for folder in folders:
+            if name := self.images_in(folder).get(stem):
+                return folder / name
+        return None
 
     def placed(self, image: LabeledImage, *, stated: bool = False) -> LabeledImage:
         """An image whose labels are in pixels, with the part of the sphere that they stand for.
@@ -164,6 +158,19 @@ def sized(image: LabeledImage) -> LabeledImage:
         f"this format is in pixels, but the labels give no size for {image} and it cannot be "
         "read; give --width (size= when reading the labels in Python)"
     )
+
+
+def rows_by_layout(
+    labels: Labels, rows: Indices, default: Size
+) -> Iterator[tuple[Size, Extent, Indices]]:
+    """These rows, grouped by their images' size and extent."""
+    layouts, layout_of = number_distinct((i.size or default, i.extent) for i in labels.images)
+    kinds = layout_of[labels.image_index[rows]]
+    order = np.argsort(kinds, kind="stable")
+    used, firsts = np.unique(kinds[order], return_index=True)
+    for kind, alike in zip(used.tolist(), np.split(rows[order], firsts)[1:], strict=True):
+        size, extent = layouts[kind]
+        yield size, extent, alike
 
 
 def _is_two_to_one(size: Size | None) -> bool:

@@ -4,13 +4,16 @@ import codecs
 import itertools
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from .folders import files_under, index_path
 from .images import Source
 from .indoor import is_label_file
-from .records import version_of
+from .records import decoded, version_of
 
 FOLDER_FORMATS = ("360-indoor", "yolo", "voc")
 _BY_SUFFIX = {
@@ -21,6 +24,7 @@ _BY_SUFFIX = {
     ".yaml": "yolo",
     ".yml": "yolo",
 }
+_SAMPLE = 1000  # files or annotations that are looked at
 _YOLO_LINE = re.compile(r"\s*\d+(\s+[-+.\deE]+){4}")
 
 
@@ -63,7 +67,7 @@ def _formats_in(folder: Path) -> list[str | Path]:
         ("yolo", ".txt", lambda file: _YOLO_LINE.match(_head(file))),
         ("voc", ".xml", lambda file: "<annotation" in _head(file).lower()),
     ):
-        sample = itertools.islice(files_under(folder, suffix), 1000)
+        sample = itertools.islice(files_under(folder, suffix), _SAMPLE)
         if index_path(folder, format).exists() or any(map(fits, sample)):
             found.append(format)
     named = [file for name in ("labels.json", "label.json") if (file := folder / name).is_file()]
@@ -81,11 +85,7 @@ def _of_document(source: Source) -> str:
     if version_of(document) is not None or not isinstance(document, dict):
         return "sphgeom"
     if "annotations" in document or "images" in document:
-        listed = source.annotation_records
-        records = (
-            [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-        )
-        return _of_annotations(records)
+        return _of_annotations(_sample(document.get("annotations")))
     if "boxes" in document:
         return "360-indoor"
     if any(
@@ -96,6 +96,16 @@ def _of_document(source: Source) -> str:
         "not a label file: it has no images and annotations, no boxes (360-Indoor), and no frames "
         "with a bfov (360VOT)"
     )
+
+
+def _sample(listed: object) -> list[dict[str, Any]]:
+    """Some annotations from all over the list. To decode them all would double the reading."""
+    if isinstance(listed, msgspec.Raw):
+        with suppress(msgspec.DecodeError):
+            listed = msgspec.json.decode(listed, type=list[msgspec.Raw])
+    some = listed[:: len(listed) // _SAMPLE + 1] if isinstance(listed, list) else []
+    records = (decoded(each) if isinstance(each, msgspec.Raw) else each for each in some)
+    return [record for record in records if isinstance(record, dict)]
 
 
 def _of_annotations(records: list[dict[str, Any]]) -> str:

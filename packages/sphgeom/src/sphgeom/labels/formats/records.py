@@ -23,6 +23,7 @@ BoxRow: TypeAlias = Annotated[tuple[float, ...], msgspec.Meta(min_length=4, max_
 
 VERSION = 1
 WIDEST = 179.99
+MAX_BYTES = 4 * 10**9
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "no": False}
 _FLAGS |= {"1": True, "1.0": True, "true": True, "yes": True}
 
@@ -37,13 +38,25 @@ class blaming:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, RecursionError):
+            raise ValueError(f"{self.place}: it is nested too deeply") from None
         if isinstance(error, ValueError | OverflowError):
             raise ValueError(f"{self.place}: {error}") from None
 
 
+def check_length(length: int) -> None:
+    if length > MAX_BYTES:
+        raise ValueError(f"a label file's limit is {MAX_BYTES / 1e9:g} GB; split the labels")
+
+
+def load_bytes(path: Path) -> bytes:
+    check_length(path.stat().st_size)
+    return path.read_bytes()
+
+
 def load_json(path: Path, *, deferred: str | None = None) -> Any:
     """The value of the key `deferred` may be left as `msgspec.Raw`, for `decoded` to finish."""
-    content = path.read_bytes()
+    content = load_bytes(path)
     if not content or content.isspace():
         raise ValueError("the file is empty")
     if deferred:
@@ -65,15 +78,14 @@ def decoded(content: bytes | msgspec.Raw) -> Any:
 
 def load_text(path: Path) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return load_bytes(path).decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise ValueError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
 
 
 def json_bytes(value: object) -> bytes:
     """JSON with accents left readable. A file name that is not Unicode is escaped."""
-    text = json.dumps(value, ensure_ascii=False, default=plain)
-    return text.encode("utf-8", "backslashreplace")
+    return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
 
 
 def plain(value: object) -> object:
@@ -83,13 +95,16 @@ def plain(value: object) -> object:
     raise ValueError(f"a label file cannot hold {value!r}, which is a {type(value).__name__}")
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=plain)
+
+
 def version_of(document: Any) -> object:
     info = document.get("info") if isinstance(document, dict) else None
     return info.get("sphgeom") if isinstance(info, dict) else None
 
 
 def check_version(stated: object, place: str) -> None:
-    if stated is not None and (version := parsed(stated, float, place)) > VERSION:
+    if stated is not None and not (version := parsed(stated, float, place)) <= VERSION:
         raise ValueError(
             f"it is a label file of version {version:g}, newer than version {VERSION}, which this "
             "sphgeom reads; upgrade sphgeom"
@@ -110,7 +125,7 @@ def parsed(value: object, shape: type[Shape], place: str = "") -> Shape:
 
 def number(text: str, field: str) -> float:
     try:
-        value = float(text)
+        value = float(text.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
@@ -177,12 +192,8 @@ def mended(rows: Floats) -> tuple[Floats, Flags]:
 
 def mended_boxes(rows: Floats, place: Place, notes: list[str]) -> Floats:
     boxes, capped = mended(rows)
-    note_capped(notes, capped)
-    return checked_boxes(boxes, place)
-
-
-def note_capped(notes: list[str], capped: ArrayLike) -> None:
     note_count(notes, capped, f"capped {{}} with a field of view of 180° or more at {WIDEST}°")
+    return checked_boxes(boxes, place)
 
 
 def note_count(notes: list[str], flags: ArrayLike, message: str) -> None:

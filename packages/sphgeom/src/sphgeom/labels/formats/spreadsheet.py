@@ -1,10 +1,15 @@
 """CSV for a spreadsheet: a row per object, and a row with no class for an image with none."""
 
 import csv
+import functools
 import io
+import itertools
+import math
+import operator
 import re
+from array import array
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +17,18 @@ import numpy as np
 
 from ..._checks import BOX_FIELDS, WHOLE_SPHERE, Floats
 from ...atomic import atomic_write
-from ..model import Category, LabeledImage, Labels, number_distinct
-from ..paths import rebased
+from ..model import Category, LabeledImage, Labels
+from ..paths import Locate, locator, rebased
 from .images import ImageRecord, Source
-from .records import blaming, checked_boxes, flag, load_text, number
+from .records import check_length, checked_boxes, flag, load_text, number
 
 _EXTENT = ("west", "south", "east", "north")
 _POSE = ("camera_heading", "camera_pitch", "camera_roll")
 _OF_IMAGE = ("file_name", "width", "height", "frame", "time", *_EXTENT, *_POSE)
 _REQUIRED = ("file_name", "class", *BOX_FIELDS[:4])
-_KNOWN = {*_OF_IMAGE, *BOX_FIELDS, "class", "score", "bearing", "iscrowd", "ignore", "track_id"}
+_OF_OBJECT = ("class", *BOX_FIELDS, "score", "iscrowd", "ignore", "track_id")
+_KNOWN = {*_OF_IMAGE, *_OF_OBJECT, "bearing"}
+_MAX_COLUMNS, _MAX_CELL = 1000, 32_766  # Excel's cell, less an apostrophe
 
 # What a spreadsheet would run as a formula or turn into a number or a date, and what reading would
 # strip. Such a cell gets an apostrophe in front.
@@ -70,6 +77,8 @@ def write(labels: Labels, path: Path, notes: list[str]) -> None:
         writer = csv.writer(text)
         writer.writerow(columns)
         writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+        if text.seekable():
+            check_length(text.tell())
 
 
 def _spread(names: tuple[str, ...], values: list[Any]) -> dict[str, list[Any]]:
@@ -91,6 +100,8 @@ def _bearings(labels: Labels) -> Floats:
 
 
 def _guarded(text: str) -> str:
+    if len(text) > _MAX_CELL:
+        raise ValueError(f"{text[:40]!r}... is longer than a cell's {_MAX_CELL:,} characters")
     return f"'{text}" if _NOT_PLAIN.fullmatch(text) else text
 
 
@@ -102,114 +113,109 @@ def _unguarded(cell: str) -> str:
 def read(source: Source) -> Labels:
     lines = io.StringIO(load_text(source.path), newline="").readlines()
     skipped, delimiter, header = _header(lines)
-    numbered = list(_rows(lines, skipped, delimiter, len(header)))
-    cells = dict(zip(header, zip(*(row for _, row in numbered), strict=True), strict=False))
-    blank = ("",) * len(numbered)
     # Only where commas do not part the cells can one be a decimal point.
     point = "." if delimiter == "," else ","
-
-    _, image_of = number_distinct(zip(*(cells.get(name, blank) for name in _OF_IMAGE), strict=True))
-    listed: dict[object, LabeledImage] = {}
-    keys = []
-    for row in np.unique(image_of, return_index=True)[1]:
-        with blaming(f"line {numbered[row][0]}"):
-            image = _image({n: cells[n][row] for n in _OF_IMAGE if n in cells}, point, source)
-            if listed.setdefault(image.key, image) != image:
-                raise ValueError(f"an earlier line gives {image} another size, extent or pose")
-            keys.append(image.key)
-    image_index = number_distinct(keys)[1][image_of]
-
-    filled = zip(*(cells.get(name, blank) for name in _REQUIRED[1:]), strict=True)
-    rows = [row for row, values in enumerate(filled) if "".join(values).strip()]
-
-    def column(name: str, convert: Any) -> list[Any]:
-        values, row = cells.get(name, blank), 0
-        try:
-            return [convert(values[row := each], name) for each in rows]
-        except ValueError as error:
-            raise ValueError(f"line {numbered[row][0]}: {error}") from None
-
-    def decimal(cell: str, name: str) -> float:
-        default = {"roll": 0.0, "score": np.nan}.get(name)
-        if default is not None and not cell.strip():
-            return default
-        return number(cell.replace(point, "."), name)
-
-    boxes = np.array([column(name, decimal) for name in BOX_FIELDS], np.float64).T
-    names = column("class", _class_name)
-    classes = {name: place for place, name in enumerate(sorted(set(names)))}
-    unknown = [name for name in cells if name and name not in _KNOWN]
-    extras = ({n: cells[n][row] for n in unknown if cells[n][row]} or None for row in rows)
-    labels = Labels(
-        tuple(listed.values()),
-        tuple(map(Category, classes)),
-        image_index[rows],
-        np.array([classes[name] for name in names], np.int64),
-        checked_boxes(boxes, lambda row: f"line {numbered[rows[row]][0]}"),
-        scores=np.array(column("score", decimal), np.float64),
+    image_cells, object_cells = (
+        operator.itemgetter(*(header.index(name) if name in header else -1 for name in names))
+        for names in (_OF_IMAGE, _OF_OBJECT)
     )
-    optional = {
-        "iscrowd": ("crowd", flag),
-        "ignore": ("ignore", flag),
-        "track_id": ("track_ids", _track),
-    }
-    given: dict[str, Any] = {
-        field: column(name, convert) for name, (field, convert) in optional.items() if name in cells
-    }
-    if unknown:
-        given["extras"] = list(extras)
-    return replace(labels, **given)
+    unknown = {name: at for at, name in enumerate(header) if name and name not in _KNOWN}
+    listed: dict[object, tuple[int, LabeledImage]] = {}
+    locate = locator(source.path.parent)
+
+    @functools.cache
+    def image_number(cells: tuple[str, ...]) -> int:
+        image = _image(dict(zip(_OF_IMAGE, cells, strict=True)), point, locate)
+        place, first = listed.setdefault(image.key, (len(listed), image))
+        if first != image:
+            raise ValueError(f"an earlier line gives {image} another size, extent or pose")
+        return place
+
+    numbers, objects, class_name = array("d"), [], functools.cache(_class_name)
+    for line, row in _rows(lines, skipped, delimiter, len(header)):
+        try:
+            image = image_number(image_cells(row))
+            name, *box, score, crowd, ignore, track = object_cells(row)
+            if not (name.strip() or "".join(box[:4]).strip()):
+                continue
+            box[4] = box[4].strip() or "0"
+            for field, cell in zip(BOX_FIELDS, box, strict=True):
+                numbers.append(number(cell.replace(point, "."), field))
+            numbers.append(
+                number(score.replace(point, "."), "score") if score.strip() else math.nan
+            )
+            flags = flag(crowd, "iscrowd"), flag(ignore, "ignore")
+            extra = {key: row[at] for key, at in unknown.items() if row[at]}
+            objects.append((line, image, class_name(name), *flags, _track(track), extra or None))
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+
+    table = np.array(objects, object).reshape(-1, 7)
+    places, images, names, crowds, ignored, tracks, extras = table.T
+    classes = {name: place for place, name in enumerate(sorted(set(names)))}
+    values = np.array(numbers).reshape(-1, 6)
+    return Labels(
+        tuple(image for _, image in listed.values()),
+        tuple(map(Category, classes)),
+        images,
+        np.array([classes[name] for name in names], np.int64),
+        checked_boxes(values[:, :5], lambda row: f"line {places[row]}"),
+        scores=values[:, 5],
+        crowd=crowds,
+        ignore=ignored,
+        track_ids=tracks,
+        extras=extras,
+    )
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """How many lines end with the header, its delimiter and its names. A title may be above it."""
-    best: list[str] = []
-    for count, line in enumerate(lines[:20], 1):
-        for delimiter in ",;\t|":
-            cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
-            spelled = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-            if set(spelled) >= set(_REQUIRED):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                spelled = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-                names = [
-                    n if n in _KNOWN else c.strip() for n, c in zip(spelled, cells, strict=True)
-                ]
+    missing = list(_REQUIRED)
+    for (count, line), delimiter in itertools.product(enumerate(lines[:20], 1), ",;\t|"):
+        if line.count(delimiter) >= _MAX_COLUMNS:
+            raise ValueError(f"line {count}: it has over {_MAX_COLUMNS:,} columns, the limit")
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            spelled = (re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells)
+            names = [n if n in _KNOWN else c.strip() for n, c in zip(spelled, cells, strict=True)]
+            missing = min(missing, [name for name in _REQUIRED if name not in names], key=len)
+            if not missing:
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise ValueError(f"line {count}: there are two columns called {twice[0]}")
                 return count, delimiter, names
-            best = max(best, [name for name in _REQUIRED if name in spelled], key=len)
-    missing = ", ".join(name for name in _REQUIRED if name not in best)
-    raise ValueError(f"its header lacks these columns: {missing}")
+    raise ValueError(f"its header lacks these columns: {', '.join(missing)}")
 
 
 def _rows(
     lines: list[str], skipped: int, delimiter: str, width: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank or the header again, with its line number and `width` cells."""
-    reader = csv.reader(lines[skipped - 1 :], delimiter=delimiter, skipinitialspace=True)
+    """Each row that is not blank or the header again, with its line number.
+
+    It is padded past `width`, so that its last cell is blank.
+    """
+    header = next(csv.reader([lines[skipped - 1]], delimiter=delimiter, skipinitialspace=True))
+    # Strict, or a quotation mark left open would swallow the rows below it.
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
     try:
-        header = next(reader)
         for row in reader:
-            line = skipped - 1 + reader.line_num
-            if len(row) != width:
-                if "".join(row[width:]).strip():
-                    raise ValueError(
-                        f"line {line}: it has {len(row)} cells, and the header {width}"
-                    )
-                row = (row + [""] * width)[:width]
+            if "".join(row[width:]).strip():
+                raise ValueError(f"line {line}: it has {len(row)} cells, and the header {width}")
             if row != header and "".join(row).strip():
-                yield line, row
+                yield line, row + [""] * max(1, width + 1 - len(row))
+            line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"line {skipped - 1 + reader.line_num}: {error}") from None
+        raise ValueError(f"line {line}: {error}; is a quotation mark out of place?") from None
 
 
-def _image(cells: dict[str, str], point: str, source: Source) -> LabeledImage:
+def _image(cells: dict[str, str], point: str, locate: Locate) -> LabeledImage:
     fields: dict[str, Any] = {"file_name": _unguarded(cells.pop("file_name"))}
     given = {n: number(cell.replace(point, "."), n) for n, cell in cells.items() if cell.strip()}
     for name in ("width", "height", "frame"):
         if name in given:
-            if given[name] % 1:
-                raise ValueError(f"{name} is {cells[name]!r}, not a whole number")
+            # 4.000 is four thousand in some languages.
+            if given[name] % 1 or re.fullmatch(r"[1-9]\d{0,2}[.,]000", cells[name].strip()):
+                raise ValueError(f"{name} is {cells[name]!r}, not a whole number in digits alone")
             fields[name] = int(given[name])
     for name, parts in (("extent", _EXTENT), ("pose", _POSE)):
         if missing := [part for part in parts if part not in given]:
@@ -217,16 +223,17 @@ def _image(cells: dict[str, str], point: str, source: Source) -> LabeledImage:
                 raise ValueError(f"{missing[0]} is blank, but the rest of the {name} is not")
         else:
             fields[name] = tuple(given[part] for part in parts)
-    return ImageRecord(**fields, time=given.get("time")).image(source.path.parent)
+    return ImageRecord(**fields, time=given.get("time")).image(locate)
 
 
-def _class_name(cell: str, column: str) -> str:
+def _class_name(cell: str) -> str:
     if not cell.strip():
-        raise ValueError(f"{column} is blank")
+        raise ValueError("class is blank")
     return _unguarded(cell)
 
 
-def _track(cell: str, column: str) -> int | str | None:
-    if whole := re.fullmatch(r"\s*(-?\d{1,30})([.,]0*)?\s*", cell):
-        return int(whole[1])
-    return _unguarded(cell) if cell.strip() else None
+def _track(cell: str) -> int | str | None:
+    if not cell.strip():
+        return None
+    whole = re.fullmatch(r"\s*(-?\d{1,30})([.,]0*)?\s*", cell)
+    return int(whole[1]) if whole else _unguarded(cell)

@@ -1,5 +1,8 @@
 """YOLO: a text file per image, with a class number and fractions of the image on each line."""
 
+import functools
+import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,11 +14,11 @@ import yaml
 
 from ..._checks import Floats, Indices
 from ..model import LabeledImage, Labels
-from .folders import export_around, file_stems, files_under, read_each, write_folder
+from .folders import NO_EXPORT, export_around, file_stems, files_under, read_each, write_folder
 from .images import Source
 from .joining import checked_bounds, join
-from .masks import is_flat_box, polygon_points
-from .records import assembled, blaming, load_text, number, parsed
+from .masks import Bounds, Mask, Polygons, is_flat_box, mask_bounds
+from .records import assembled, blaming, load_bytes, load_text, number, parsed
 from .splitting import split
 
 _NOT_LABELS = re.compile(r"(classes|train|val|valid|test|readme.*|license.*)\.txt", re.IGNORECASE)
@@ -29,8 +32,8 @@ class Lines:
     """What one text file holds, in fractions of its image."""
 
     names: list[str] = field(default_factory=list)
-    bounds: list[tuple[float, ...]] = field(default_factory=list)
-    masks: list[Floats | None] = field(default_factory=list)
+    bounds: list[Bounds] = field(default_factory=list)
+    masks: list[Mask | None] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
 
 
@@ -39,7 +42,8 @@ def _label_files(path: Path, source: Source) -> list[Path]:
     if path.is_file():
         return [path]
     files = [file for file in files_under(path, ".txt") if file.name.lower() != "classes.txt"]
-    if inner := [file for file in files if "labels" in (path.name, *file.relative_to(path).parts)]:
+    depth = max(0, len(path.parts) - 1)
+    if inner := [file for file in files if "labels" in file.parts[depth:]]:
         return inner
     return [
         file
@@ -52,11 +56,13 @@ def read(source: Source) -> Labels:
     root = source.path.parent if source.path.suffix.lower() in (".yaml", ".yml") else source.path
     export = export_around(root, "yolo")
     names = _class_names(source.path) or dict(enumerate(export.classes))
-    if posed := any(_KEYPOINTS.search(file.read_bytes()) for file in _name_files(source.path)):
+    if posed := any(_KEYPOINTS.search(load_bytes(file)) for file in _name_files(source.path)):
         source.notes.append("kept only the boxes, and left out the keypoints")
 
+    image_folders = functools.cache(_image_folders)
+
     def read_file(file: Path) -> tuple[LabeledImage, Lines]:
-        folders = _image_folders(file.parent)
+        folders = image_folders(file.parent)
         found = source.find(file.stem, folders)
         image = export.image_of(file, found) or source.placed(
             LabeledImage(found or folders[0] / f"{file.stem}.jpg")
@@ -66,7 +72,7 @@ def read(source: Source) -> Labels:
     paths = _label_files(root, source)
     pairs = read_each(paths, root, read_file)
     images, files = [image for image, _ in pairs], [lines for _, lines in pairs]
-    if not files and not export.classes:
+    if not files and export is NO_EXPORT:
         raise ValueError("it has no text files of labels")
     if root.is_dir() and not export.images:  # an image with no file has no objects
         listed = {image.path for image in images}
@@ -107,32 +113,31 @@ def read_lines(file: Path, names: dict[int, str], posed: bool = False) -> Lines:
     for count, line in enumerate(load_text(file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
-        with blaming(f"line {count}"):
+        try:
             if len(words) < 5:
                 raise ValueError(f"expected {_LAYOUT}, not {line.strip()[:60]!r}")
             kind = number(words[0], "class")
             if kind < 0 or kind % 1 or (names and kind not in names):
                 known = f", which are {min(names)} to {max(names)}" if names else ""
-                raise ValueError(f"class is {words[0]}, not one of the class numbers{known}")
+                raise ValueError(f"class is {words[0][:40]}, not one of the class numbers{known}")
             values = [number(word, "a coordinate") for word in words[1 : 5 if posed else None]]
             # Track ids count from 1, which may also be a score where it follows the box.
             if len(values) in (5, 6) and words[-1].isdecimal() and values[-1] > 6 - len(values):
                 raise ValueError(f"expected {_LAYOUT}; remove the column of track ids")
-            result.scores.append(values.pop() if len(values) % 2 else np.nan)
-            if max(map(abs, values)) > 2:
+            result.scores.append(values.pop() if len(values) % 2 else math.nan)
+            if max(values) > 2 or min(values) < -2:
                 raise ValueError(
                     f"a coordinate is {max(values, key=abs):g}, not a fraction of the image"
                 )
-            if len(values) == 4:
+            mask = Polygons([values], 1, 1) if len(values) > 4 else None
+            if not (corners := mask and mask_bounds(mask)):
                 x, y, width, height = values
-                corners, mask = (x - width / 2, y - height / 2, x + width / 2, y + height / 2), None
-            else:
-                points = polygon_points([values], (1, 1))
-                corners = (*points.min(axis=0), *points.max(axis=0))
-                mask = None if is_flat_box([values]) else points
-            result.names.append(names.get(int(kind), str(int(kind))))
+                corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            result.names.append(names[int(kind)] if names else str(int(kind)))
             result.bounds.append(checked_bounds(*corners))
-            result.masks.append(mask)
+            result.masks.append(None if mask and is_flat_box(mask) else mask)
+        except ValueError as error:
+            raise ValueError(f"line {count}: {error}") from None
     return result
 
 
@@ -158,14 +163,14 @@ def _name_files(path: Path) -> Iterator[Path]:
     inside = [each for each in (start, start.parent) if each.name == "labels"]
     above = [start.parent, start.parent.parent] if inside else []
     for folder in (start, *above, start / "labels"):
-        files = sorted(file for file in folder.glob("*") if LISTS_NAMES.fullmatch(file.name))
-        yield from sorted(files, key=lambda file: file.name.lower() != "data.yaml")
+        names = sorted(filter(LISTS_NAMES.fullmatch, next(os.walk(folder), ("", [], []))[2]))
+        yield from map(folder.joinpath, sorted(names, key=lambda name: name.lower() != "data.yaml"))
 
 
 def _yaml_names(file: Path) -> dict[int, str]:
     try:
         # This loader builds only strings, lists and dicts: a class called `no` stays a name.
-        settings = yaml.load(file.read_bytes(), yaml.BaseLoader)
+        settings = yaml.load(load_bytes(file), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"not valid YAML: {' '.join(str(error).split())}") from None
     names = settings.get("names", []) if isinstance(settings, dict) else []
@@ -181,7 +186,7 @@ def box_lines(kinds: Indices, bounds: Floats) -> list[str]:
     numbers = np.hstack([(bounds[:, :2] + bounds[:, 2:]) / 2, bounds[:, 2:] - bounds[:, :2]])
     return [
         "{} {:.7f} {:.7f} {:.7f} {:.7f}\n".format(kind, *row)
-        for kind, row in zip(kinds.tolist(), numbers.tolist(), strict=True)
+        for kind, *row in zip(kinds.tolist(), *numbers.T.tolist(), strict=True)
     ]
 
 
