@@ -206,6 +206,32 @@ def test_many_pairs_are_measured_in_batches():
         assert evaluate(scene(boxes), found).recall == 0.25
 
 
+def test_a_crowded_image_is_searched_by_latitude_and_loses_no_pair():
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform([-180, -90, 1, 1, -90], [180, 90, 60, 60, 90], (600, 5))
+    near = boxes + rng.normal(0, 0.1, boxes.shape) * boxes[:, [2, 3, 2, 3, 2]]
+    near[:, 1] = near[:, 1].clip(-90, 90)
+    images, classes = rng.integers(0, 2, (2, 600))
+    truth = Instances(boxes, images, classes)
+    found = Instances(near, images, classes + 2 * (np.arange(600) < 9), scores=rng.random(600))
+    searched, every = (
+        match_detections(truth, found, overlap, paired=paired, protocol="voc").matches().tolist()
+        for overlap, paired in ((sphgeom.paired_box_iou, True), (sphgeom.box_iou, False))
+    )
+    assert searched == every
+    assert 200 < np.count_nonzero(np.array(every) >= 0) < 590
+
+
+@pytest.mark.parametrize("limit", ["MAX_MEASURED", "MAX_KEPT"])
+@pytest.mark.parametrize("overlap", ["exact", lambda a, b: sphgeom.box_iou(a, b)])
+def test_too_many_pairs_are_refused(limit, overlap, monkeypatch):
+    monkeypatch.setattr(f"sphgeom.metrics.pairs.{limit}", 99)
+    boxes = [[0, 0, 9, 9]] * 10
+    assert evaluate(scene(boxes), scene(boxes[1:], np.ones(9)), overlap=overlap).recall == 0.9
+    with pytest.raises(ValueError, match="over 99 pairs"):
+        evaluate(scene(boxes), scene(boxes, np.ones(10)), overlap=overlap, max_detections=10**30)
+
+
 def test_files_match_by_path_and_name_never_by_id(tmp_path):
     def labels(folder, order, names, scores):
         parts = {

@@ -3,9 +3,9 @@
 import math
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import sphgeom
 
@@ -23,6 +23,19 @@ class Overlap(StrEnum):
     exact = "exact"
     sph_iou = "sph_iou"
     pixel_iou = "pixel_iou"
+
+
+def _checked_renames(pairs: list[str] | None) -> list[str] | None:
+    for pair in pairs or ():
+        if not all(pair.partition("=")):
+            raise BadParameter(f"it takes OLD=NEW, not {pair!r}")
+    return pairs
+
+
+RenameOption: TypeAlias = Annotated[
+    list[str] | None,
+    Option(metavar="OLD=NEW", callback=_checked_renames, help="Rename a class. May be repeated."),
+]
 
 
 def convert(
@@ -77,9 +90,7 @@ def evaluate(
     overlap: Annotated[
         Overlap, Option(help="The exact IoU, or one of the paper's approximations.")
     ] = Overlap.exact,
-    rename: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Rename a class. May be repeated.")
-    ] = None,
+    rename: RenameOption = None,
     max_detections: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Per image and class. By default, the protocol's."),
@@ -97,18 +108,16 @@ def evaluate(
       sphgeom eval labels.json detections.json
       sphgeom eval labels.json detections.json --protocol voc --rename tvmonitor=tv --json
     """
-    names = {}
-    for pair in rename or ():
-        old, _, new = pair.partition("=")
-        if not old or not new:
-            raise ValueError(f"--rename takes OLD=NEW, not {pair!r}")
-        names[old] = new
+    if plots is not None:
+        from ..atomic import check_writable
+
+        check_writable(plots)
     result = sphgeom.evaluate(
         truth,
         detections,
         protocol=protocol.value,
         overlap=overlap.value,
-        rename=names,
+        rename=dict(pair.partition("=")[::2] for pair in rename or ()),
         max_detections=max_detections,
         extent=extent,
     )

@@ -55,35 +55,26 @@ class Matching:
         Two masks pick a part, as COCO's area ranges do: the other objects are ignored, and so are
         the other detections unless they find an object of the part.
         """
-        rules, starts = self._protocol, self._contest.class_starts[:-1, None]
+        rules, starts = self._protocol, self._contest.class_starts[:-1]
         wanted, counts, counted_before = self._part(truth, detections)
         objects = np.bincount(self._truth_classes[wanted], minlength=len(self.classes))
         drawn, sampled = _hits_needed(objects, RECALL_STEPS), _hits_needed(objects, rules.recalls)
-        ap, recall, curves = [], [], []
+        ap, recall = np.empty((2, len(rules.thresholds), len(objects)))
+        curves = np.empty((*ap.shape, len(RECALL_STEPS)))
         with np.errstate(invalid="ignore"):
-            for threshold in rules.thresholds:
+            for row, threshold in enumerate(rules.thresholds):
                 _, precision, hits = self._sweep(threshold, wanted, counts, counted_before)
-                curve, samples = (
-                    np.where(
-                        needed <= hits[:, None], precision.take(starts + needed - 1, mode="clip"), 0
-                    )
-                    for needed in (drawn, sampled)
-                )
-                if len(rules.recalls):
-                    ap.append(samples.mean(axis=1))
+                curves[row] = _at_hits(precision, starts, hits, drawn)
+                if rules.recalls is RECALL_STEPS:
+                    ap[row] = curves[row].mean(axis=1)
+                elif len(rules.recalls):
+                    ap[row] = _at_hits(precision, starts, hits, sampled).mean(axis=1)
                 else:
                     sums = np.concatenate([[0], precision.cumsum()])
-                    ap.append((sums[starts[:, 0] + hits] - sums[starts[:, 0]]) / objects)
-                recall.append(hits / objects)
-                curves.append(curve)
-        return Curves(
-            rules.thresholds.copy(),
-            rules.averaged,
-            objects,
-            np.where(objects > 0, ap, np.nan),
-            np.array(recall),
-            np.where(objects[:, None] > 0, curves, np.nan),
-        )
+                    ap[row] = (sums[starts + hits] - sums[starts]) / objects
+                recall[row] = hits / objects
+        ap[:, objects == 0] = curves[:, objects == 0] = np.nan
+        return Curves(rules.thresholds.copy(), rules.averaged, objects, ap, recall, curves)
 
     def matches(self, threshold: float = 0.5) -> Indices:
         """For each detection, the row of the object that it found, or -1."""
@@ -156,7 +147,9 @@ def match_detections(
         if operator.index(limit) < 1:
             raise ValueError(f"max_detections must be at least 1, not {limit}")
         kept, seen = np.empty(len(ranked), bool), np.zeros(len(images), np.int64)
-        within_limit(found_classes[ranked], found_images[ranked], int(limit), seen, kept)
+        within_limit(
+            found_classes[ranked], found_images[ranked], int(min(limit, sizes[1])), seen, kept
+        )
         ranked = ranked[kept]
 
     place = np.full(sizes[1], -1)
@@ -229,6 +222,12 @@ def _numbered(
 
 def _flags(given: ArrayLike | None, name: str, count: int, default: bool) -> Flags:
     return np.full(count, default) if given is None else as_column(given, name, bool, count).copy()
+
+
+def _at_hits(precision: Floats, starts: Indices, hits: Indices, needed: Indices) -> Floats:
+    """Each class's precision after each number of hits `needed`, or 0 if it never gets there."""
+    reached = needed <= hits[:, None]
+    return np.asarray(precision.take(starts[:, None] - 1 + needed, mode="clip") * reached)
 
 
 def _hits_needed(objects: Indices, recalls: Floats) -> Indices:

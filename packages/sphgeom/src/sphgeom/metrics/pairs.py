@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._checks import Floats, Indices
+from ..overlap import paired_box_iou
 
 Overlap: TypeAlias = Callable[[Any, Any], ArrayLike]
 Pairs: TypeAlias = tuple[Indices, Indices, Floats]
 
 # Pairs measured at a time. It bounds the memory, however crowded an image is.
 _BATCH = 1 << 16
+# Pairs that are measured, and those of them that overlap enough and so are kept.
+MAX_MEASURED, MAX_KEPT = 2 * 10**9, 3 * 10**7
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,11 @@ class Side:
 def overlapping(
     found: Side, truth: Side, overlap: Overlap, paired: bool, least: float
 ) -> Iterator[Pairs]:
-    """Batches of detection rows, truth rows and their overlaps, which are `least` or more."""
+    """Batches of detection rows, truth rows and their overlaps, which are `least` or more.
+
+    `least` is 0.5 or more.
+    """
+    kept = 0
     if len(found.rows) and len(truth.rows):
         for rows, objects, values in (_by_pair if paired else _by_image)(found, truth, overlap):
             if not np.isfinite(values).all():
@@ -39,6 +46,7 @@ def overlapping(
                     f"the overlap of detection {rows[at]} and object {objects[at]} is {values[at]}"
                 )
             enough = values >= least
+            _check_count(kept := kept + int(enough.sum()), MAX_KEPT, "overlap by half")
             yield rows[enough], objects[enough], values[enough]
 
 
@@ -47,7 +55,10 @@ def _by_pair(found: Side, truth: Side, overlap: Overlap) -> Iterator[Pairs]:
     class_count = max(found.classes.max(), truth.classes.max()) + 1
     groups = (found.images * class_count + found.classes)[found.rows]
     order, starts, sizes = _lookup((truth.images * class_count + truth.classes)[truth.rows], groups)
+    if overlap is paired_box_iou and sizes.sum() > 16 * (len(sizes) + len(order)):
+        order, starts, sizes = _within_reach(found, truth, order, starts, sizes)
     ends = sizes.cumsum()
+    _check_count(int(ends[-1]), MAX_MEASURED, "might overlap")
     cuts = np.unique([0, *np.searchsorted(ends, np.arange(_BATCH, ends[-1], _BATCH)), len(ends)])
     for part in itertools.starmap(slice, itertools.pairwise(cuts)):
         counts = sizes[part]
@@ -59,11 +70,39 @@ def _by_pair(found: Side, truth: Side, overlap: Overlap) -> Iterator[Pairs]:
             yield rows, objects, _shaped(values, rows.shape)
 
 
+def _within_reach(
+    found: Side, truth: Side, order: Indices, starts: Indices, sizes: Indices
+) -> tuple[Indices, Indices, Indices]:
+    """Narrows a `_lookup` on crowded images to the objects at about each detection's latitude.
+
+    Any great circle through a box's centre halves it, so a box with an IoU of 0.5 or more has its
+    centre in the other, which reaches no further than half its width and half its height.
+    """
+    rows = truth.rows[order]
+    first = np.diff(truth.images[rows], prepend=-1) | np.diff(truth.classes[rows], prepend=-1) != 0
+    # Each group has a stretch of one axis, far from the others', at 1,000 times its start.
+    places = 1000.0 * np.flatnonzero(first)[first.cumsum() - 1] + truth.boxes[rows, 1]
+    by_place = np.argsort(places)
+    middles = 1000.0 * starts + found.boxes[found.rows, 1]
+    reach = found.boxes[found.rows, 2:4].sum(axis=1) / 2 + 1e-3
+    low, high = np.searchsorted(places[by_place], [middles - reach, middles + reach])
+    return order[by_place], low, np.where(sizes > 0, high - low, 0)
+
+
+def _check_count(pairs: int, limit: int, kind: str) -> None:
+    if pairs > limit:
+        raise ValueError(
+            f"over {limit:,} pairs of a detection and an object {kind}, which is the limit; "
+            "lower max_detections, or drop the detections with low scores"
+        )
+
+
 def _by_image(found: Side, truth: Side, overlap: Overlap) -> Iterator[Pairs]:
     """Calls an all-against-all overlap once an image."""
     by_image = found.rows[np.argsort(found.images[found.rows], kind="stable")]
     images, firsts = np.unique(found.images[by_image], return_index=True)
     order, starts, sizes = _lookup(truth.images[truth.rows], images)
+    _check_count(int(sizes @ np.diff(firsts, append=len(by_image))), MAX_MEASURED, "might overlap")
     for in_image, start, size in zip(np.split(by_image, firsts[1:]), starts, sizes, strict=True):
         objects = truth.rows[order[start : start + size]]
         step = max(1, _BATCH // max(1, size))

@@ -24,8 +24,10 @@ def plot_precision_recall(result: Evaluation, path: PathLike | None = None) -> "
     """
     figure, axes = _figure("Precision and recall at IoU 0.5", "Recall", "Precision")
     names = sorted(result.precision, key=lambda name: -result.per_class[name].objects)
-    for name in names[_NAMED_CLASSES:]:
-        axes.plot(RECALL_STEPS, result.precision[name], color="0.85", linewidth=0.8)
+    if others := [[*result.precision[name], np.nan] for name in names[_NAMED_CLASSES:]]:
+        # One line with gaps: thousands of lines would take seconds.
+        recalls = np.tile([*RECALL_STEPS, np.nan], len(others))
+        axes.plot(recalls, np.ravel(others), color="0.85", linewidth=0.8)
     named = names[:_NAMED_CLASSES]
     lines = [axes.plot(RECALL_STEPS, result.precision[name], linewidth=1.2)[0] for name in named]
     texts = [f"{name}: {result.per_class[name].ap50:.2f}" for name in named]
@@ -60,7 +62,7 @@ def _figure(title: str, across: str, up: str) -> tuple["Figure", "Axes"]:
         # Not pyplot, which keeps figures alive and may want a display.
         from matplotlib.figure import Figure
     except ImportError:
-        raise ImportError('plots need matplotlib: pip install "sphgeom[plot]"') from None
+        raise ImportError("plots need matplotlib: pip install matplotlib") from None
     figure = Figure(figsize=(8, 4.8), dpi=120, layout="constrained")
     axes = figure.add_subplot(title=title, xlabel=across, ylabel=up, ylim=(0, 1.08))
     axes.spines[["top", "right"]].set_visible(False)
