@@ -92,6 +92,14 @@ def cvat_coco(sheets, to):
     return to
 
 
+def datumaro_coco(sheets, to):
+    """A file for each of COCO's tasks."""
+    empty = coco_text({stem: [] for stem in sheets})
+    for task in ("captions", "image_info", "labels", "panoptic", "person_keypoints", "stuff"):
+        put(to / f"annotations/{task}_default.json", empty)
+    return cvat_coco(sheets, to)
+
+
 def label_studio_coco(sheets, to):
     put(to / "result.json", coco_text(sheets, "images\\7f3a09c1-{}.jpg".format, whole=int))
     return to / "result.json"
@@ -176,6 +184,7 @@ def damaged(content, rng):
 TOOLS = [
     cvat_yolo,
     cvat_coco,
+    datumaro_coco,
     label_studio_coco,
     label_studio_yolo,
     label_studio_oriented,

@@ -460,6 +460,13 @@ def test_two_people_correct_different_views_of_one_export():
         assert "have different boxes" in sphgeom.import_views("flat", returned).errors[0]
 
 
+def test_a_list_of_the_images_beside_the_labels_deletes_nothing():
+    sheets, _ = exported()
+    put(Path("back/annotations/images.json"), coco_text({stem: [] for stem in sheets}))
+    with pytest.raises(ValueError, match="have different boxes"):
+        imported(sheets)
+
+
 def test_corrections_that_are_not_read_are_named():
     sheets, views = exported()
     Path(f"flat/labels/{list(sheets)[UP]}.txt").write_text("")

@@ -20,6 +20,8 @@ _CLEAR, _LEAST_SHOWN = 0.03, 0.6
 _GRID = np.stack(np.meshgrid(*[np.arange(0.5, 12) / 12] * 2), axis=-1).reshape(-1, 2)
 _CORNERS = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _PAIRS_AT_ONCE = 2048
+# Of one box, the nearest first. A heap of boxes would otherwise take minutes.
+_MOST_NEIGHBOURS = 64
 
 
 def merge(pieces: Pieces, views: Floats, images: Indices, count: int) -> Indices:
@@ -70,14 +72,13 @@ def _neighbours(pieces: Pieces, views: Floats, images: Indices) -> tuple[Indices
     pairs = [np.empty((2, 0), np.int64)]
     for piece in np.flatnonzero(pieces.owner < 0).tolist():
         others = alike[images[piece], pieces.names[piece]]
-        others = others[
+        apart = np.arccos((middles[others] @ middles[piece]).clip(-1, 1))
+        near = np.flatnonzero(
             (pieces.view[others] != pieces.view[piece])
             & ((others > piece) | (pieces.owner[others] >= 0))
-            & (
-                np.arccos((middles[others] @ middles[piece]).clip(-1, 1))
-                < radii[others] + radii[piece]
-            )
-        ]
+            & (apart < radii[others] + radii[piece])
+        )
+        others = others[near[np.argsort(apart[near])[:_MOST_NEIGHBOURS]]]
         pairs.append(np.stack([np.full(len(others), piece), others]))
     first, second = np.concatenate(pairs, axis=1)
     return first, second

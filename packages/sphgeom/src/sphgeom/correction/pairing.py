@@ -43,8 +43,6 @@ def same_boxes(a: Sheet, b: Sheet, side: int) -> bool:
     """Whether two sheets of a view of `side` pixels differ only in order and rounding."""
     if sorted(a.names) != sorted(b.names):
         return False
-    if a.names == b.names and (np.abs(a.bounds - b.bounds) < 1e-6).all():
-        return True
     pixel = np.full(2, 1 / min([side, *(a.size or ()), *(b.size or ())]))
     names, others = np.array(a.names, object), np.array(b.names, object)
     partner, _, moved = _pair(a.bounds, names, np.zeros(len(names), bool), b.bounds, others, pixel)
@@ -120,6 +118,8 @@ def _pair(
     partner, moved = np.full(len(drawn), -1), np.ones(len(drawn), bool)
     if not (len(shown) and len(drawn)):
         return partner, drawn, moved
+    if drawn_names.tolist() == shown_names.tolist() and np.abs(drawn - shown).max() < 1e-6:
+        return np.arange(len(shown)), shown, ~moved
     slack = 1.01 * np.tile(pixel, 2)
     tree = shapely.STRtree(shapely.box(*(shown + slack * (-1, -1, 1, 1)).T))
     i, j = tree.query(shapely.box(*drawn.T))

@@ -1,6 +1,7 @@
 """Finding the views among the files that a labelling tool gives back, and reading their boxes."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +20,12 @@ from ..terminal import describe_error
 from .archives import unpacked
 from .class_names import ClassLists, known_names
 from .pairing import Sheet, same_boxes
-from .record import MOST_BOXES, TOKEN, ExportRecord
+from .record import COCO_FILE, MOST_BOXES, TOKEN, ExportRecord
 
 # Tools' own formats, and archives. Their first megabyte is searched for the name of a view.
 _OTHER_FORMATS = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".zip", ".tar")
+# Datumaro writes a file for each of COCO's tasks, and all but one list the images with no boxes.
+_OTHER_TASKS = re.compile("^(captions|image_info|labels|panoptic|person_keypoints|stuff)_")
 # Of a YOLO file: room for `MOST_BOXES` polygons of 200 points.
 _MOST_BYTES = 20_000_000
 
@@ -40,7 +43,7 @@ class Returned:
         self.has_yolo = False
         self._places = {TOKEN.findall(v.name)[-1].lower(): i for i, v in enumerate(record.views)}
         self._lists, self._names = ClassLists(record, self.export), record.labels.names
-        # Each sheet of a view, with the COCO file or the YOLO folder that a tool put it in.
+        # Each sheet of a view, with the folder in which it was found among others.
         self._copies: dict[int, list[tuple[Sheet, Path | None]]] = {}
         self._spoilt: set[int] = set()
         self._strangers: list[str] = []
@@ -48,6 +51,7 @@ class Returned:
         self._unsaved: set[str] = set()
         for path in paths:
             with unpacked(path) as top:
+                self._top = top
                 self._read_all(top, path)
         for place, copies in self._copies.items():
             self._choose(place, copies)
@@ -109,7 +113,9 @@ class Returned:
             self._add_unchanged(file, origin, place, folder, file.parent in resaved)
 
     def _read_other(self, file: Path, origin: str, place: int | None) -> None:
-        suffix = file.suffix.lower()
+        suffix, instances = file.suffix.lower(), _OTHER_TASKS.sub("instances_", file.name)
+        if instances != file.name and file.with_name(instances).exists():
+            return
         if suffix == ".json" and self._read_coco(file, origin):
             return
         if place is not None and suffix in (".xml", ".json"):
@@ -185,19 +191,19 @@ class Returned:
             )
             self._spoilt.add(place)
             return
-        batch = file if file.suffix.lower() == ".json" else file.parent
-        self._copies.setdefault(place, []).append((sheet, None if file.stem == name else batch))
+        apart = file.stem == name or file == self.export / COCO_FILE or file == self._top
+        self._copies.setdefault(place, []).append((sheet, None if apart else file.parent))
 
     def _choose(self, place: int, copies: list[tuple[Sheet, Path | None]]) -> None:
         """Of copies from several people, or a tool and the export, the one that changed counts.
 
-        Not so within one batch, where the changed one may be a flipped or cropped picture's.
+        Not so within one folder, where the changed one may be a flipped or cropped picture's.
         """
         view, sheets = self.record.views[place], [sheet for sheet, _ in copies]
         if len(copies) > 1:
             changed = [copy for copy in copies if not self.is_as_exported(place, copy[0])]
-            batches = {batch for _, batch in changed} - {None}
-            beside = [sheet for sheet, batch in copies if batch in batches]
+            folders = {folder for _, folder in changed} - {None}
+            beside = [sheet for sheet, folder in copies if folder in folders]
             sheets = [*(sheet for sheet, _ in changed), *beside] or sheets[:1]
         first, *others = sheets
         if rival := next((each for each in others if not same_boxes(first, each, view.size)), None):
