@@ -37,11 +37,11 @@ class Video:
         for _ in sphgeom.read_frames(self.path, every=0.5):
             pass
 
-    def peakmem_read_frames(self, seconds):
-        self.time_read_frames(seconds)
-
     def time_draw_video(self, seconds):
         sphgeom.draw_video(self.path, self.labels, self.path.with_stem("drawn"))
 
-    def peakmem_draw_video(self, seconds):
-        self.time_draw_video(seconds)
+    peakmem_is_video = time_is_video
+    peakmem_list_frames = time_list_frames
+    peakmem_read_labeled = time_read_labeled
+    peakmem_read_frames = time_read_frames
+    peakmem_draw_video = time_draw_video
