@@ -19,7 +19,7 @@ from .fingerprints import file_digest, file_stamp, stamped_size
 from .results import Entry, LabelLog, Origin
 
 # The label file is rewritten whole, and a run holds all of it in memory.
-MOST_IMAGES = 250_000
+MOST_IMAGES = 200_000
 
 _OUTDATED = "another model or minimum score made {count:,} of the images' labels, such as {image}"
 _DROPPED = "this run drops {count:,} outdated frames that it does not choose, such as {image}"

@@ -25,8 +25,7 @@ def first_looks(panorama: sphgeom.Panorama, input_size: Size | None = None) -> l
 
     A network with a fixed `input_size` would squash a band, so it gets a ring of views instead.
     """
-    west, _, east, _ = panorama.extent
-    span = (east - west) % 360 or 360
+    (west, south, _, north), span = panorama.extent, panorama.lon_span
     front = busiest_longitude(panorama) if span == 360 else west + span / 2
     views = [
         View((front + lon, lat, _POLAR_FOV, _POLAR_FOV), input_size or _POLAR_SIZE)
@@ -37,9 +36,8 @@ def first_looks(panorama: sphgeom.Panorama, input_size: Size | None = None) -> l
         views += [View((front + lon, 0, 110, 110), input_size) for lon in range(0, 360, 60)]
         return [*(view for view in views if _shows_any(view, panorama))]
     # A pole's views are for what the bands leave out.
-    _, south, _, north = panorama.extent
     views = [v for v in views if (north if v.box[1] > 0 else -south) > _BAND_LATITUDE]
-    return [*_bands(panorama, front, span), *(v for v in views if _shows_any(v, panorama))]
+    return [*_bands(panorama, front), *(v for v in views if _shows_any(v, panorama))]
 
 
 def busiest_longitude(panorama: sphgeom.Panorama) -> float:
@@ -55,8 +53,8 @@ def busiest_longitude(panorama: sphgeom.Panorama) -> float:
     return math.degrees(math.atan2(detail @ np.sin(lons), detail @ np.cos(lons)))
 
 
-def _bands(panorama: sphgeom.Panorama, front: float, span: float) -> list[Band]:
-    _, south, _, north = panorama.extent
+def _bands(panorama: sphgeom.Panorama, front: float) -> list[Band]:
+    (_, south, _, north), span = panorama.extent, panorama.lon_span
     edges = np.linspace(south, north, panorama.size[0] + 1)
     edges = edges[np.abs(edges) <= _BAND_LATITUDE]
     if len(edges) < 2:

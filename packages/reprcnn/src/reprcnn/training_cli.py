@@ -125,9 +125,7 @@ def evaluate(
         label_commands.Overlap, Option(help="The paper scores with pixel_iou.")
     ] = label_commands.Overlap.exact,
     changes: SetOption = None,
-    rename: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Rename a class. May be repeated.")
-    ] = None,
+    rename: label_commands.RenameOption = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A new label file for the detections.")
     ] = None,

@@ -11,10 +11,12 @@ import msgspec
 import numpy as np
 
 from .._common.arrays import Floats
+from .._common.files import check_size
 from .._common.photographs import FlatObject, Photograph
 
 # COCO labels a hand at the picture's edge as a person. These keep what can be told for one.
 _LEAST_HEIGHT, _WIDEST, _LEAST_FILL = 64, 1.5, 0.25
+_MOST_MB = 2_000  # train2017's file has 470
 _Side: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
@@ -49,11 +51,12 @@ def read_coco_people(root: Path, sets: Sequence[str]) -> list[Photograph]:
     photographs = []
     for name in sets:
         file = root / "annotations" / f"instances_{name}.json"
+        check_size(file, _MOST_MB)
         try:
             content = file.read_bytes().removeprefix(codecs.BOM_UTF8)
             document = msgspec.json.decode(content, type=_Coco, strict=False)
             people = _people(document)
-        except (msgspec.DecodeError, ValueError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise ValueError(f"{file}: {error}") from None
         photographs += [
             Photograph(root / name / each.file_name, (each.height, each.width), (*people[each.id],))

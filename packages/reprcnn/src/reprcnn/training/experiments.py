@@ -9,8 +9,8 @@ from typing import Any
 
 import sphgeom
 
+from .._common.files import write_json
 from .._common.ownership import digest
-from .._common.saved_format import write_json
 from .._common.training.plots import plot_lines
 from .._common.training.processes import Hardware
 from ..data.labeled import LabeledSet
