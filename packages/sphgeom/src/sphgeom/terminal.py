@@ -134,6 +134,9 @@ def one_line_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:  # as from `| head`, which Typer ends quietly
         raise
+    except KeyboardInterrupt:
+        warn("interrupted")
+        raise
     except (ValueError, OSError, ImportError, MemoryError) as error:
         warn(f"error: {describe_error(error)}")
         raise typer.Exit(1) from None

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import sphgeom
 
+from .._suffixes import VIDEOS
 from ..batch import Batch
 from ..terminal import print_json, say
 from ..threads import PIXELS_AT_ONCE
@@ -20,6 +21,8 @@ Job: TypeAlias = Callable[[], Records]
 
 
 def _pixels(source: Path) -> int:
+    if source.suffix.lower() in VIDEOS:  # its codecs use every core
+        return PIXELS_AT_ONCE + 1
     with suppress(ValueError, OSError):  # its job will say why
         return prod(sphgeom.read_image_size(source))
     return 0
@@ -38,8 +41,12 @@ class _Ahead:
             pixels = _pixels(self.waiting[0])
             if self.started and pixels + sum(n for _, n in self.started) > PIXELS_AT_ONCE:
                 break
+            source = self.waiting.popleft()
+            alone = self.threads == 1 or not self.waiting or pixels > PIXELS_AT_ONCE
+            if alone and not self.started:  # on this thread, where Ctrl-C can stop it
+                return self.plan(source)()
             try:
-                future = self.pool.submit(self.plan(self.waiting.popleft()))
+                future = self.pool.submit(self.plan(source))
             except (ValueError, OSError) as error:
                 future = Future()
                 future.set_exception(error)
