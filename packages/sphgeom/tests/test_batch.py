@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,8 @@ def copy_all(inputs, out, command="copy"):
 def test_folders_expand_to_images():
     make("in/b.JPG", "in/a.Png", "in/sub/c.tiff", "in/raw.insp", "in/notes.txt", "odd.dat")
     make("in/._b.JPG", "in/.cache/d.jpg")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo("in/pipe.jpg")
     sources = Batch(["in", "odd.dat", "in/sub/../b.JPG"], "out", "copy").sources
     expected = ["in/a.Png", "in/b.JPG", "in/raw.insp", "in/sub/c.tiff", "odd.dat"]
     assert sources == list(map(Path, expected))
@@ -140,6 +143,14 @@ def test_failures_are_one_line_each_and_end_nothing(capsys):
     ]
     with pytest.raises(SystemExit, match="1"):
         batch.finish()
+
+
+def test_too_many_files_are_refused(monkeypatch):
+    monkeypatch.setattr("sphgeom.batch.MAX_FILES", 2)
+    make("in/a.jpg", "in/b.jpg", "in/sub/c.jpg", "in/sub/sub/d.jpg")
+    assert len(Batch(["in/sub"], "out", "copy").sources) == 2
+    with pytest.raises(ValueError, match="limit of 2 files"):
+        Batch(["in"], "out", "copy")
 
 
 def test_text_stays_text(capsys):

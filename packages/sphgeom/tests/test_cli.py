@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import shutil
+import threading
 from pathlib import Path
 
 import cv2
@@ -144,6 +145,22 @@ def test_an_interrupted_run_keeps_the_labels_of_what_it_finished(monkeypatch):
     monkeypatch.setattr("sphgeom.cli.running.say", interrupt)
     run("rotate --labels labels.json --lon 10", status=130)
     assert sphgeom.read_labels("rotated/labels.json").boxes[1, 0] == pytest.approx(30)
+
+
+def test_a_lone_job_runs_where_ctrl_c_reaches_it(monkeypatch):
+    def interrupted(*_, **__):
+        assert threading.current_thread() is threading.main_thread()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sphgeom, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(sphgeom, "view_file", interrupted)
+    assert run("view street.jpg", status=130).stderr == "interrupted\n"
+
+
+def test_one_file_needs_no_list():
+    assert sphgeom.view_file("street.jpg", (0, 0, 90, 90), "view.png", width=8) == [(8, 8)]
+    assert sphgeom.to_cubemap_file("street.jpg", Path("cube.png")) == 32
+    assert sphgeom.from_cubemap_file("cube.png", "back.png") == (64, 128)
 
 
 def test_a_missing_face_is_named():

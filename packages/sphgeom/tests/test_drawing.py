@@ -145,3 +145,8 @@ def test_bad_arguments():
 )
 def test_to_rgb8(pixels, dtype, expected):
     assert sphgeom.to_rgb8(np.array(pixels, dtype))[0].T.tolist() == [expected] * 3
+
+
+def test_too_many_boxes_are_refused():
+    with pytest.raises(ValueError, match="limit of 100,000"):
+        sphgeom.draw_boxes(np.zeros((4, 8)), np.ones((100_001, 4)))

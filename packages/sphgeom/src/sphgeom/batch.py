@@ -11,7 +11,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -24,18 +24,29 @@ Result = TypeVar("Result")
 # When a folder's videos are inputs: "alone" is when it has no images.
 Videos = Literal["never", "alone", "always"]
 
+MAX_FILES = 10**6
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+def _is_pipe(path: Path) -> bool:
+    """Opening one would wait for ever."""
+    with suppress(OSError):
+        return path.is_fifo()
+    return False
 
 
 def _files_under(top: Path, videos: Videos, on_error: Callable[[OSError], None]) -> list[Path]:
     # A camera's raw files are listed so that they get their message.
     suffixes = {*IMAGE_FORMATS, *RAW_CAMERAS, *(() if videos == "never" else VIDEOS)}
-    files, results_on_top = [], []
+    files: list[Path] = []
+    results_on_top = []
     for parent, folders, names in os.walk(top, onerror=on_error):
+        if len(files) > MAX_FILES:
+            return files
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         results = recorded_results(Path(parent))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if path.suffix.lower() in suffixes:
+            if path.suffix.lower() in suffixes and not _is_pipe(path):
                 if path.name not in results:
                     files.append(path)
                 elif path.parent == top:
@@ -115,12 +126,15 @@ class Batch:
         self.out, self.command = Path(out), command
         self.errors: list[dict[str, str]] = []
         self._inputs: set[str] = set()
+        found = (file for path in map(Path, inputs) for file in self._expand(path, videos))
+        files = list(islice(found, MAX_FILES + 1))
+        if len(files) > MAX_FILES:
+            raise ValueError(f"the inputs are over the limit of {MAX_FILES:,} files for one run")
         unique: dict[str, Path] = {}
-        for path in map(Path, inputs):
-            for file in self._expand(path, videos):
-                self.protect(file)
-                source = stand_in(file) if stand_in else file
-                unique.setdefault(os.path.realpath(source), source)
+        for file in files:
+            self.protect(file)
+            source = stand_in(file) if stand_in else file
+            unique.setdefault(os.path.realpath(source), source)
         self.sources = list(unique.values())
 
         self._file_suffixes = {*IMAGE_FORMATS, *(() if videos == "never" else VIDEOS)}

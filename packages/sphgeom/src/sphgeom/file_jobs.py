@@ -1,18 +1,19 @@
 """What each command does to one file: read it, work on it and write the result."""
 
 import math
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._checks import Size, as_views
 from .batch import refuse_to_overwrite
-from .cube_layouts import arrange_cubemap, split_cubemap
+from .cube_layouts import arrange_cubemap, cube_faces
 from .cubemap import from_cubemap, to_cubemap
 from .drawing.boxes import draw_boxes
 from .labels.model import LabeledImage, Labels, LabelWarning, PathLike
@@ -24,6 +25,8 @@ from .rotation import as_rotation, rotate_boxes
 from .video import is_video, read_labeled
 from .writing import write_image, write_panorama
 
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+
 # A wide view's edges are stretched without bound, so its default size needs a ceiling.
 LARGEST_DEFAULT_VIEW = 4096
 # COCO's fields that are in pixels, and so do not turn with the boxes.
@@ -34,17 +37,22 @@ def pixels_per_turn(panorama: Panorama) -> float:
     return panorama.size[1] * 360 / panorama.lon_span
 
 
-def _check_targets(targets: Sequence[PathLike], count: int, *sources: PathLike) -> None:
-    if len(targets) != count:
+def _listed(paths: Paths) -> Sequence[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+def _checked_targets(paths: Paths, count: int, source: PathLike) -> Sequence[PathLike]:
+    if len(targets := _listed(paths)) != count:
         raise ValueError(f"there are {count} images to write, but {len(targets)} files for them")
     for target in targets:
-        refuse_to_overwrite(target, sources)
+        refuse_to_overwrite(target, [source])
+    return targets
 
 
 def view_file(
     source: PathLike,
     views: ArrayLike,
-    targets: Sequence[PathLike],
+    targets: Paths,
     *,
     width: int | None = None,
     height: int | None = None,
@@ -57,7 +65,7 @@ def view_file(
     sharp as the panorama, up to 4096 pixels a side.
     """
     views = as_views(views)
-    _check_targets(targets, len(views), source)
+    targets = _checked_targets(targets, len(views), source)
     panorama = read_panorama(source, extent=extent)
     sizes = []
     for view, target in zip(views, targets, strict=True):
@@ -72,7 +80,7 @@ def view_file(
 
 def to_cubemap_file(
     source: PathLike,
-    targets: Sequence[PathLike],
+    targets: Paths,
     *,
     layout: Literal["dice", "strip", "faces"] = "dice",
     face_size: int | None = None,
@@ -83,10 +91,11 @@ def to_cubemap_file(
 
     By default, four faces are as wide as a full turn of the panorama.
     """
-    _check_targets(targets, 6 if layout == "faces" else 1, source)
+    targets = _checked_targets(targets, 6 if layout == "faces" else 1, source)
     panorama = read_panorama(source, extent=extent)
     face_size = face_size or max(1, round(pixels_per_turn(panorama) / 4))
     faces = to_cubemap(panorama, face_size, interpolation=interpolation)
+    del panorama  # before the faces are copied
     images = list(faces) if layout == "faces" else [arrange_cubemap(faces, layout)]
     for image, target in zip(images, targets, strict=True):
         write_image(image, target, metadata_from=source)
@@ -94,17 +103,17 @@ def to_cubemap_file(
 
 
 def from_cubemap_file(
-    sources: Sequence[PathLike],
+    sources: Paths,
     target: PathLike,
     *,
     width: int | None = None,
     interpolation: Interpolation = "bilinear",
 ) -> Size:
     """Writes the panorama of one dice or strip image, or of six faces, and returns its size."""
-    refuse_to_overwrite(target, sources)
+    refuse_to_overwrite(target, sources := _listed(sources))
     images = [read_image(source) for source in sources]
-    faces = split_cubemap(images[0] if len(images) == 1 else images)
-    width = width or 4 * faces.shape[1]
+    faces = cube_faces(images[0] if len(images) == 1 else images)
+    width = width or 4 * len(faces[0])
     size = max(1, width // 2), width
     panorama = from_cubemap(faces, size, interpolation=interpolation)
     write_panorama(panorama, target, metadata_from=sources[0])

@@ -18,6 +18,7 @@ from ..rgb import to_rgb8
 from .captions import Captions, Colour
 from .strokes import flatten_rings, pixels_per_degree, stroke
 
+_MOST_BOXES = 100_000
 _POINTS_PER_EDGE = 16
 # Round the outline, by distance from the middle of the top edge, where a name looks best.
 _STEPS = (np.arange(4 * _POINTS_PER_EDGE) + 1.5 * _POINTS_PER_EDGE) % (4 * _POINTS_PER_EDGE)
@@ -80,6 +81,8 @@ def draw_boxes(
     source = as_panorama(panorama, extent=extent)
     boxes = as_boxes(boxes)
     count, (height, width) = len(boxes), source.size
+    if count > _MOST_BOXES:
+        raise ValueError(f"{count:,} boxes are over the limit of {_MOST_BOXES:,} for one picture")
     if names is None or isinstance(names, str):
         names = [names or ""] * count
     texts = [str(name) for name in names]
