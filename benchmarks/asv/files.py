@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import PIL.Image
@@ -10,7 +11,10 @@ import sphgeom
 from benchmarks.harness import noise_panorama, scattered_boxes
 from sphgeom.batch import Batch
 
+from .calls import Calls
+
 POSE = (295.0, 4.0, -2.0)
+WIDTHS = [256, 4096, 12_960]  # the last has ten times the pixels
 
 
 def photo_like(width):
@@ -27,152 +31,131 @@ class InFolder:
         self.temporary.cleanup()
 
 
-class AtomicWrite(InFolder):
-    params = [1, 10**8]
-    param_names = ("bytes",)
-
-    def time_atomic_write(self, count):
-        with sphgeom.atomic_write(self.folder / "a") as file:
-            file.write(bytes(count))
+class CallsInFolder(InFolder, Calls):
+    def setup(self, name, size):
+        InFolder.setup(self)
+        Calls.setup(self, name, size)
 
 
-class ImageFiles(InFolder):
-    params = ([1024, 8192], [".jpg", ".png", ".tif"])
-    param_names = ("width", "suffix")
+class AtomicWrite(CallsInFolder):
+    @staticmethod
+    def write(path, content):
+        with sphgeom.atomic_write(path) as file:
+            file.write(content)
 
-    def setup(self, width, suffix):
-        super().setup()
-        self.image, self.path = photo_like(width), self.folder / f"a{suffix}"
-        sphgeom.write_panorama(self.image, self.path)
+    calls = {"atomic_write": lambda given: AtomicWrite.write(*given)}
+    params = (list(calls), [1, 10**7, 10**8])
 
-    def time_read_panorama(self, *_):
-        sphgeom.read_panorama(self.path)
-
-    def time_read_panorama_header(self, *_):
-        sphgeom.read_panorama_header(self.path)
-
-    def time_read_image(self, *_):
-        sphgeom.read_image(self.path)
-
-    def time_read_image_size(self, *_):
-        sphgeom.read_image_size(self.path)
-
-    def time_write_panorama(self, *_):
-        sphgeom.write_panorama(self.image, self.path)
-
-    def time_write_image(self, *_):
-        sphgeom.write_image(self.image, self.path)
-
-    def peakmem_read_panorama(self, *_):
-        sphgeom.read_panorama(self.path)
-
-    def peakmem_write_panorama(self, *_):
-        sphgeom.write_panorama(self.image, self.path)
+    def make_input(self, count):
+        return self.folder / "a", bytes(count)
 
 
-class Drawing:
-    params = ([1024, 8192], [10, 1000, 10_000])
-    param_names = ("width", "boxes")
+class Jpegs(CallsInFolder):
+    suffix = ".jpg"
+    calls = {
+        "read_panorama": lambda f: sphgeom.read_panorama(f.path),
+        "read_panorama_header": lambda f: sphgeom.read_panorama_header(f.path),
+        "read_image": lambda f: sphgeom.read_image(f.path),
+        "read_image_size": lambda f: sphgeom.read_image_size(f.path),
+        "write_panorama": lambda f: sphgeom.write_panorama(f.panorama, f.out),
+        "write_image": lambda f: sphgeom.write_image(f.panorama.image, f.out),
+    }
+    params = (list(calls), WIDTHS)
 
-    def setup(self, width, count):
+    def make_input(self, width):
+        path, out = (self.folder / f"{name}{width}{self.suffix}" for name in "ab")
+        panorama = sphgeom.Panorama(photo_like(width), pose=POSE)
+        sphgeom.write_panorama(panorama, path)
+        labels = sphgeom.Labels.for_image(path, scattered_boxes(30), "car")
+        return SimpleNamespace(path=path, out=out, panorama=panorama, labels=labels)
+
+
+class Pngs(Jpegs):
+    suffix = ".png"
+
+
+class Tiffs(Jpegs):
+    suffix = ".tif"
+
+
+class FileJobs(Jpegs):
+    calls = {
+        "level_panorama": lambda f: sphgeom.level_panorama(f.panorama),
+        "view_file": lambda f: sphgeom.view_file(f.path, [30, 10, 90, 90], [f.out]),
+        "to_cubemap_file": lambda f: sphgeom.to_cubemap_file(f.path, [f.out]),
+        "draw_file": lambda f: sphgeom.draw_file(f.path, f.labels, f.out),
+        "rotate_file": lambda f: sphgeom.rotate_file(f.path, f.out, level=True, labels=f.labels),
+    }
+    params = (list(calls), WIDTHS)
+
+
+class CubemapFiles(Jpegs):
+    calls = {"from_cubemap_file": lambda f: sphgeom.from_cubemap_file([f.out], f.path)}
+    params = (list(calls), WIDTHS)
+
+    def make_input(self, width):
+        files = super().make_input(width)
+        sphgeom.to_cubemap_file(files.path, [files.out])
+        return files
+
+
+class Drawing(Calls):
+    calls = {"draw_boxes": lambda given: sphgeom.draw_boxes(*given)}
+    # The panorama's width, and the boxes.
+    params = (list(calls), [(256, 1), (4096, 100), (12_960, 100), (4096, 1000), (4096, 10_000)])
+
+    def make_input(self, size):
+        width, count = size
         names = [f"class {index % 80}" for index in range(count)]
-        self.arguments = noise_panorama(width), scattered_boxes(count), names, np.ones(count)
-        sphgeom.draw_boxes(noise_panorama(64), scattered_boxes(1), ["compiles"])
-
-    def time_draw_boxes(self, *_):
-        sphgeom.draw_boxes(*self.arguments)
-
-    def peakmem_draw_boxes(self, *_):
-        sphgeom.draw_boxes(*self.arguments)
+        return noise_panorama(width), scattered_boxes(count), names, np.ones(count)
 
 
-class ToRgb8:
-    params = ([1024, 8192], ["uint16", "float32"])
-    param_names = ("width", "dtype")
+class DeepImages(Calls):
+    calls = {"to_rgb8": lambda image: sphgeom.to_rgb8(image)}
+    params = (list(calls), WIDTHS)
 
-    def setup(self, width, dtype):
-        self.image = noise_panorama(width, dtype)
-
-    def time_to_rgb8(self, *_):
-        sphgeom.to_rgb8(self.image)
-
-    def peakmem_to_rgb8(self, *_):
-        sphgeom.to_rgb8(self.image)
+    def make_input(self, width):
+        return noise_panorama(width, "uint16")
 
 
-class Bearings:
-    params = (1, 1_000_000)
-    param_names = ("points",)
+class Poses(Calls):
+    calls = {"bearings": lambda points: sphgeom.bearings(points, POSE)}
+    params = (list(calls), [1, 100_000, 1_000_000])
 
-    def setup(self, count):
-        self.points = scattered_boxes(count)[:, :2].copy()
-        sphgeom.bearings(self.points, POSE)
-
-    def time_bearings(self, _):
-        sphgeom.bearings(self.points, POSE)
-
-    def peakmem_bearings(self, _):
-        sphgeom.bearings(self.points, POSE)
+    def make_input(self, count):
+        return scattered_boxes(count)[:, :2].copy()
 
 
-class SmallCalls:
-    def time_pose_matrix_and_back(self):
-        sphgeom.pose_from_matrix(sphgeom.pose_matrix(POSE))
+class SmallCalls(Calls):
+    calls = {
+        "pose_matrix": lambda pose: sphgeom.pose_from_matrix(sphgeom.pose_matrix(pose)),
+        "leveling_matrix": lambda pose: sphgeom.leveling_matrix(pose),
+        "class_color": lambda _: sphgeom.class_color("car"),
+    }
+    params = (list(calls), [295])
 
-    def time_leveling_matrix(self):
-        sphgeom.leveling_matrix(POSE)
-
-    def time_class_color(self):
-        sphgeom.class_color("car")
-
-
-class FileJobs(InFolder):
-    params = (1024, 8192)
-    param_names = ("width",)
-
-    def setup(self, width):
-        super().setup()
-        self.source, self.cube, self.target = (self.folder / f"{name}.jpg" for name in "abc")
-        self.panorama = sphgeom.Panorama(photo_like(width), pose=POSE)
-        sphgeom.write_panorama(self.panorama, self.source)
-        sphgeom.to_cubemap_file(self.source, [self.cube])
-        self.labels = sphgeom.Labels.for_image(self.source, scattered_boxes(30), "car")
-
-    def time_level_panorama(self, _):
-        sphgeom.level_panorama(self.panorama)
-
-    def time_view_file(self, _):
-        sphgeom.view_file(self.source, [30, 10, 90, 90], [self.target])
-
-    def time_to_cubemap_file(self, _):
-        sphgeom.to_cubemap_file(self.source, [self.target])
-
-    def time_from_cubemap_file(self, _):
-        sphgeom.from_cubemap_file([self.cube], self.target)
-
-    def time_draw_file(self, _):
-        sphgeom.draw_file(self.source, self.labels, self.target)
-
-    def time_rotate_file(self, _):
-        sphgeom.rotate_file(self.source, self.target, level=True, labels=self.labels)
-
-    def peakmem_rotate_file(self, _):
-        sphgeom.rotate_file(self.source, self.target, level=True, labels=self.labels)
+    def make_input(self, heading):
+        return heading, *POSE[1:]
 
 
-class ManyFiles(InFolder):
-    params = (100, 10_000)
-    param_names = ("count",)
-
-    def setup(self, count):
-        super().setup()
-        self.sources = [self.folder / f"{index}/same.jpg" for index in range(count)]
-        labels = sphgeom.Labels.for_image("a.jpg", scattered_boxes(count), "car")
-        sphgeom.write_labels(labels, self.folder / "labels.json")
-
-    def time_name_results(self, _):
-        batch = Batch(self.sources, self.folder / "out", "view")
+class ManyFiles(CallsInFolder):
+    @staticmethod
+    def name_results(sources, out):
+        batch = Batch(sources, out, "view")
         list(batch.run(batch.output))
 
-    def time_convert_labels(self, _):
-        sphgeom.convert_labels(self.folder / "labels.json", self.folder / "objects.csv")
+    calls = {"Batch": lambda given: ManyFiles.name_results(*given)}
+    params = (list(calls), [1, 1000, 10_000])
+
+    def make_input(self, count):
+        return [self.folder / f"{index}/same.jpg" for index in range(count)], self.folder / "out"
+
+
+class Conversion(CallsInFolder):
+    calls = {"convert_labels": lambda path: sphgeom.convert_labels(path, path.with_suffix(".csv"))}
+    params = (list(calls), [1, 10_000, 100_000])
+
+    def make_input(self, count):
+        labels = sphgeom.Labels.for_image("a.jpg", scattered_boxes(count), "car")
+        sphgeom.write_labels(labels, path := self.folder / "labels.json")
+        return path

@@ -27,7 +27,7 @@ class Points(Calls):
         "box_contains": lambda p: sphgeom.box_contains([VIEW] * 10, p),
         "fit_box": lambda p: sphgeom.fit_box(p / 4),
     }
-    params = (list(calls), [1, 10_000, 1_000_000])
+    params = (list(calls), [1, 100_000, 1_000_000])
 
     def make_input(self, count):
         return scattered_boxes(count)[:, :2].copy()
@@ -48,7 +48,7 @@ class Boxes(Calls):
         "paired_pixel_iou": lambda b: sphgeom.paired_pixel_iou(b, b),
         "nms": lambda b: sphgeom.nms(b, b[:, 0] % 1, 0.5),
     }
-    params = (list(calls), [1, 1000, 10_000, 100_000])
+    params = (list(calls), [1, 10_000, 100_000])
 
     def make_input(self, count):
         return scattered_boxes(count, fov=(2, 30))
@@ -61,7 +61,7 @@ class Matrices(Calls):
         "sph_iou": lambda b: sphgeom.sph_iou(b, b),
         "pixel_iou": lambda b: sphgeom.pixel_iou(b, b),
     }
-    params = (list(calls), [1, 100, 1000, 3000])
+    params = (list(calls), [1, 1000, 3160])
 
     def make_input(self, count):
         return scattered_boxes(count)
@@ -74,7 +74,7 @@ class Grids(Calls):
         "conv_taps": lambda size: sphgeom.conv_taps(size),
         "cover_sphere": lambda size: sphgeom.cover_sphere(5000 / size[0], 1),
     }
-    params = (list(calls), [64, 512, 1024])
+    params = (list(calls), [64, 512, 1620])
 
     def make_input(self, height):
         return height, 2 * height
