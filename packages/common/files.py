@@ -10,7 +10,7 @@ import msgspec
 import sphgeom
 
 # In MB. A real model's settings, or an image's labels, are under one.
-_MOST = 64
+_MOST = 16
 
 
 def check_size(file: Path, most: int = _MOST) -> None:

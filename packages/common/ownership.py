@@ -31,7 +31,7 @@ def check_available(record: Path, resume: bool) -> None:
             raise ValueError(
                 f"{folder}: holds a run already; carry on with --resume, or choose another folder"
             )
-    elif folder.exists() and any(not each.name.startswith(".") for each in folder.iterdir()):
+    elif _contents(folder):
         raise ValueError(f"{folder}: is not empty, and nothing in it is overwritten")
 
 
@@ -51,10 +51,21 @@ def owning(record: Path, job: object, resume: bool) -> Iterator[None]:
         raise ValueError(f"{folder}: another run is working in it") from None
     try:
         _check(record, description, resume)
+        is_new = not record.exists()
         write_json(description, record)
-        yield
+        try:
+            yield
+        except BaseException:
+            # A job that has left nothing must not bar the folder to a corrected one.
+            if is_new and _contents(folder) == [record]:
+                record.unlink()
+            raise
     finally:
         lock.release()
+
+
+def _contents(folder: Path) -> list[Path]:
+    return list(folder.glob("[!.]*"))
 
 
 def _check(record: Path, description: Any, resume: bool) -> None:

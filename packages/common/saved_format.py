@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .files import read_json
-from .files import write_json as write_json
+from .files import read_json, write_json
 from .settings import checked
 
 Config = TypeVar("Config")

@@ -12,7 +12,6 @@ from .checks import try_each
 from .files import check_size, read_text
 from .photographs import FlatObject, Photograph, leave_out
 
-_MOST_XML_MB = 8
 _FLAGS = dict.fromkeys(("", "0", "0.0", "false", "no", "unspecified"), False)
 _FLAGS |= dict.fromkeys(("1", "1.0", "true", "yes"), True)
 
@@ -59,7 +58,7 @@ def listed_names(listing: Path) -> list[str]:
 
 
 def read_voc_file(file: Path) -> Photograph:
-    check_size(file, _MOST_XML_MB)
+    check_size(file)
     try:
         root: Element = ElementTree.parse(file).getroot()
         size = round(_number(root, "size/height")), round(_number(root, "size/width"))

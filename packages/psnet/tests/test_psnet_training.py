@@ -135,7 +135,8 @@ def test_a_killed_run_resumes_to_the_same_weights(labels, tmp_path):
             assert process.poll() is None
             time.sleep(0.01)
         process.kill()
-    assert not (tmp_path / "killed/config.json").exists()
+    with pytest.raises(ValueError, match="its training has not ended"):
+        psnet.load(tmp_path / "killed")
     assert "--resume" in psnet_command(*arguments, status=1).stderr
     psnet_command(*arguments, "--resume")
     psnet.train(labels, tmp_path / "whole", recipe="tiny", settings=settings, hardware=CPU)
@@ -190,12 +191,13 @@ def test_an_unusable_folder_is_refused_before_any_work(labels, tmp_path, decoded
     assert not decoded
 
 
-def test_too_little_memory_is_one_line(labels, tmp_path, monkeypatch):
+def test_too_little_memory_is_one_line_and_leaves_the_folder_free(labels, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "losses_of", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     run = psnet_command("train", labels, "--recipe=tiny", "--out", tmp_path, status=1)
     assert run.stderr.startswith("error: there is not enough memory; choose a smaller batch")
-    with pytest.raises(ValueError, match="its training has not ended"):
-        psnet.load(tmp_path)
+    monkeypatch.undo()
+    smaller = "--set=training.batch=1", "--set=training.steps=1"
+    psnet_command("train", labels, "--recipe=tiny", *smaller, "--out", tmp_path)
 
 
 def test_scoring_decodes_each_image_once_and_lists_every_problem(trained, tmp_path, decoded):
