@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -286,8 +287,16 @@ def flattened(value):
     return np.ravel(value, "F").real.tolist()
 
 
-@pytest.mark.parametrize("saved_by", ["6.1_SOL2", "6.5.1_GLNX86", "7.4_GLNX86"])
-@pytest.mark.parametrize("kind", ["struct", "structarr", "structnest", "cellnest", "3dmatrix"])
+@pytest.mark.parametrize(
+    ("kind", "saved_by"),
+    [
+        *itertools.product(
+            ["struct", "structarr", "structnest", "cellnest", "3dmatrix"],
+            ["6.1_SOL2", "6.5.1_GLNX86", "7.4_GLNX86"],
+        ),
+        ("unicode", "7.4_GLNX86"),
+    ],
+)
 def test_matlabs_own_files_read_as_with_scipy(kind, saved_by):
     """Of either byte order, compressed or not."""
     file = Path(scipy.io.matlab.__file__).parent / f"tests/data/test{kind}_{saved_by}.mat"
@@ -298,8 +307,8 @@ def test_matlabs_own_files_read_as_with_scipy(kind, saved_by):
 
 
 def test_a_mat_file_that_unpacks_without_end_is_refused(tmp_path):
-    scipy.io.savemat(tmp_path / "a.mat", {"a": np.zeros(8_100_000)}, do_compression=True)
-    with pytest.raises(ValueError, match="unpacks to over 64 MB"):
+    scipy.io.savemat(tmp_path / "a.mat", {"a": np.zeros(2_100_000)}, do_compression=True)
+    with pytest.raises(ValueError, match="unpacks to over 16 MB"):
         read_variable((tmp_path / "a.mat").read_bytes(), "record")
 
 
@@ -325,7 +334,7 @@ def voc(tmp_path):
     "text",
     [
         "image_id,object_index,azimuth,elevation\na,1,350,359\nb,1,,\n",
-        "\ufeff Elevation ,AZIMUTH,Image_ID,object_index,class\r\n\r\n"
+        "\ufeff Elevation ,AZIMUTH,Image_ID,Object Index,class\r\n\r\n"
         '-1," 350.0",a.jpg,1.0,Car\r\n,,,,\r\n',
         "image_id;object_index;azimuth;elevation\nJPEGImages\\a.JPG;1;350;-1\n",
         "\nimage_id\tobject_index\tazimuth\televation\na\t1\t350\t-1\n",
@@ -420,6 +429,16 @@ def test_cocos_problems_are_listed_together(tmp_path):
         assert expected in text
 
 
+@pytest.mark.parametrize("flags", [(0, 1), (0.0, 1.0), ("0", "1"), ("false", "true"), (None, True)])
+def test_cocos_flags(tmp_path, flags):
+    def mark(document):
+        for record, flag in zip(document["annotations"], flags, strict=True):
+            record["iscrowd"] = flag
+
+    edit_json(labels := write_coco(tmp_path, [0]), mark)
+    assert [each.ignored for each in psnet.read_data(labels).examples[0].objects] == [False, True]
+
+
 def test_cocos_names_and_version(tmp_path):
     def respell(document):
         document["info"] = {"psnet": 1.0}
@@ -440,6 +459,12 @@ def test_images_that_are_all_elsewhere_are_one_problem(tmp_path):
     assert problems_of(psnet.read_data(labels)) == [
         f"{tmp_path / '0.png'}: is missing, and so are all the other images"
     ]
+
+
+def test_cocos_own_layout(tmp_path):
+    (tmp_path / "annotations").mkdir()
+    labels = write_coco(tmp_path / "val2017", [0]).rename(tmp_path / "annotations/a_val2017.json")
+    assert psnet.read_data(labels).examples[0].path == tmp_path / "val2017/0.png"
 
 
 def test_limits(tmp_path):

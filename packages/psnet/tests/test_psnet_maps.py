@@ -14,6 +14,7 @@ import sphgeom
 from psnet import explanation
 from psnet.detection import Detections
 from psnet.maps import geojson, windows
+from psnet.maps import raster as raster_module
 from psnet.maps.raster import open_raster
 from psnet_support import CORNER, NORTH_UP, UTM, tiny_model, write_tiff
 
@@ -207,13 +208,14 @@ def test_a_model_of_maps_misreads_no_tile_as_a_photograph(model, tmp_path):
             psnet.detect(model, image, view=(0, 10))
 
 
-@pytest.mark.parametrize("tiled", [False, True])
-def test_a_row_of_windows_in_strips_is_decoded_once(model, tmp_path, tiled):
-    path, width = tmp_path / "a.tif", 100_000
-    options = {"crs": UTM, "transform": NORTH_UP, "tiled": tiled, "sparse_ok": True}
-    rasterio.open(path, "w", "GTiff", width, 900, 4, dtype="uint16", **options).close()
-    with open_raster(path, model.config) as raster, raster.caching(900):
-        assert (rasterio.env.get_gdal_config("GDAL_CACHEMAX") > 900 * width * 8) != tiled
+def test_a_row_of_windows_in_strips_is_decoded_once(model, tmp_path, monkeypatch):
+    """The file is spoilt after the first window, so the others must come from memory."""
+    monkeypatch.setattr(raster_module, "_CACHE_BYTES", 200_000)
+    path = write_tiff(tmp_path / "a.tif", painted([], (100, 4000)))
+    with open_raster(path, model.config) as raster, raster.caching(100):
+        first, _ = raster.read((0, 0, 100, 100))
+        path.write_bytes(bytes(path.stat().st_size))
+        np.testing.assert_array_equal(raster.read((3000, 0, 3100, 100))[0], first)
 
 
 def test_tags_name_the_colours(model, tmp_path):

@@ -1,5 +1,6 @@
 """COCO's JSON, with a `view` on the image or on the annotation."""
 
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _MOST_MB = 1000
 _Side: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+_Flag: TypeAlias = bool | Annotated[float, msgspec.Meta(ge=0, le=1)] | None
 
 
 class _Viewed(msgspec.Struct, kw_only=True):
@@ -42,8 +44,8 @@ class _Annotation(_Viewed):
     image_id: int | str
     category_id: int | str
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
-    ignore: bool | None = False
+    iscrowd: _Flag = False
+    ignore: _Flag = False
 
 
 class _Category(msgspec.Struct):
@@ -94,7 +96,7 @@ def read_coco(path: Path) -> DataSet:
                 if str(key) not in known:
                     raise ValueError(f"no usable {field} has the id {key}")
             x, y, width, height = each.bbox
-            if not np.isfinite(each.bbox).all():
+            if not all(map(math.isfinite, each.bbox)):
                 raise ValueError(f"bbox is {list(each.bbox)}")
             name, box = names[str(each.category_id)], (x, y, x + width, y + height)
             labeled = Labeled(name, box, each.checked_view(), bool(each.iscrowd or each.ignore))
@@ -103,7 +105,7 @@ def read_coco(path: Path) -> DataSet:
             problems.append(f"{path}: annotations[{row}]: {error}")
     examples = [
         Example(
-            path.parent / image.file_name.replace("\\", "/"),
+            _image_path(path, image.file_name.replace("\\", "/")),
             tuple(objects),
             (image.height, image.width) if image.height and image.width else None,
             view,
@@ -111,6 +113,15 @@ def read_coco(path: Path) -> DataSet:
         for image, view, objects in images.values()
     ]
     return DataSet(path, "COCO", tuple(dict.fromkeys(names.values())), examples, problems)
+
+
+def _image_path(file: Path, name: str) -> Path:
+    """COCO's own `annotations/instances_val2017.json` has its images in `val2017`."""
+    beside = file.parent / name
+    if file.parent.name == "annotations" and not beside.exists():
+        official = file.parent.parent / file.stem.rpartition("_")[2] / name
+        return official if official.exists() else beside
+    return beside
 
 
 def _without_mask(record: dict[str, Any]) -> dict[str, Any]:

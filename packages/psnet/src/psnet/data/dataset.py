@@ -1,6 +1,7 @@
 """Labelled images, wherever they came from."""
 
 import hashlib
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -238,10 +239,13 @@ class DataSet:
 
 def checked_view(azimuth: float, elevation: float) -> tuple[float, float]:
     """A file's view. An elevation may be modulo 360, as PASCAL3D+'s are: 359 is -1."""
-    view = as_views([azimuth, elevation - 360 * (270 <= elevation <= 360)], "the view")[0].tolist()
-    if np.isnan(view).sum() == 1:
+    elevation -= 360 * (270 <= elevation <= 360)
+    if math.isnan(azimuth) and math.isnan(elevation):
+        return UNKNOWN
+    if not (abs(azimuth) <= 360 and abs(elevation) <= 90):  # NumPy, for each object, is slow
+        as_views([azimuth, elevation], "the view")
         raise ValueError("the view needs both its azimuth and its elevation, or neither")
-    return UNKNOWN if np.isnan(view).any() else (view[0], view[1])
+    return float(azimuth), float(elevation)
 
 
 def _imagery(example: Example) -> tuple[float, bool] | None:

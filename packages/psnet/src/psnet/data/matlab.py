@@ -6,12 +6,12 @@ SciPy's reader trusts a file's tags, and one damaged byte can end the process.
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_HEADER, _MOST_BYTES = 128, 64_000_000
+_HEADER, _MOST_BYTES = 128, 16_000_000
 # The types of data element.
 _NUMBERS = {
     1: "i1",
@@ -25,7 +25,8 @@ _NUMBERS = {
     12: "i8",
     13: "u8",
 }
-_MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
+_MATRIX, _COMPRESSED = 14, 15
+_UNICODE = {16: "utf-8", 17: "utf-16-{}", 18: "utf-32-{}"}
 # The classes of matrix.
 _CELL, _STRUCT, _CHAR, _NUMERIC = 1, 2, 4, range(6, 16)
 
@@ -54,10 +55,10 @@ class _Element(NamedTuple):
         return np.frombuffer(self.data, self.order + _NUMBERS[self.kind])
 
 
-def read_variable(content: bytes, name: str) -> Any:
+def read_variable(content: bytes, name: str, skipped: Container[str] = ()) -> Any:
     """A struct is a dict, text is a string, and numbers are a flat array in column order.
 
-    Several structs, or cells, are a list. Any other class is `None`.
+    Several structs, or cells, are a list. Any other class is `None`. `skipped` fields are left out.
     """
     order = {b"\0\1IM": "<", b"\1\0MI": ">"}.get(content[_HEADER - 4 : _HEADER])
     if order is None:
@@ -66,9 +67,11 @@ def read_variable(content: bytes, name: str) -> Any:
         for matrix in _variables(_Element(0, memoryview(content)[_HEADER:], order)):
             _, _, own, *_ = matrix.parts()
             if own.data == name.encode():
-                return _value(matrix)
-    except (ValueError, LookupError, TypeError, RecursionError, struct.error, zlib.error) as error:
-        raise ValueError(f"is damaged ({type(error).__name__}: {error})") from None
+                return _value(matrix, skipped)
+    except (ValueError, zlib.error) as error:
+        raise ValueError(f"is damaged: {error}") from None
+    except (LookupError, TypeError, OverflowError, RecursionError, struct.error):
+        raise ValueError("is damaged: an element is not what its tag says") from None
     raise ValueError(f"has no variable {name}")
 
 
@@ -86,7 +89,7 @@ def _variables(file: _Element) -> Iterator[_Element]:
         yield next(each._replace(data=memoryview(plain)).parts(), each)
 
 
-def _value(matrix: _Element) -> Any:
+def _value(matrix: _Element, skipped: Container[str]) -> Any:
     if matrix.kind != _MATRIX:
         raise ValueError("a matrix is missing")
     if not matrix.data:
@@ -94,13 +97,16 @@ def _value(matrix: _Element) -> Any:
     flags, sides, _, *body = matrix.parts()
     kind = int(flags.numbers()[0]) & 0xFF
     if kind == _CHAR:
-        if not body or body[0].kind == _UTF8:
-            return b"".join(each.data for each in body).decode(errors="replace")
+        if not body:
+            return ""
+        if body[0].kind in _UNICODE:
+            encoding = _UNICODE[body[0].kind].format("le" if matrix.order == "<" else "be")
+            return str(body[0].data, encoding, "replace")
         return "".join(map(chr, body[0].numbers().tolist()))
     if kind in _NUMERIC:
         values = body[0].numbers()
     elif kind == _CELL:
-        values = [_value(each) for each in body]
+        values = [_value(each, skipped) for each in body]
     elif kind == _STRUCT:
         (width,), names, fields = body[0].numbers().tolist(), body[1].data, body[2:]
         keys = [
@@ -109,9 +115,14 @@ def _value(matrix: _Element) -> Any:
         ]
         if not keys:
             return {}
+        rows = (fields[start : start + len(keys)] for start in range(0, len(fields), len(keys)))
         values = [
-            dict(zip(keys, map(_value, fields[start : start + len(keys)]), strict=True))
-            for start in range(0, len(fields), len(keys))
+            {
+                key: _value(each, skipped)
+                for key, each in zip(keys, row, strict=True)
+                if key not in skipped
+            }
+            for row in rows
         ]
     else:
         return None

@@ -67,7 +67,8 @@ def _listed(root: Path, folder: str, split: str) -> set[str]:
 def _read_objects(file: Path, classes: list[str]) -> list[Labeled]:
     check_size(file)
     try:
-        objects = read_variable(file.read_bytes(), "record")["objects"]
+        # The keypoints are most of a file.
+        objects = read_variable(file.read_bytes(), "record", skipped={"anchors"})["objects"]
         # A lone object is no array.
         objects = [objects] if isinstance(objects, dict) else objects
         return [_labeled(each) for each in objects if str(each["class"]) in classes]

@@ -78,7 +78,7 @@ def _read_table(table: Path) -> tuple[dict[str, dict[int, _Row]], list[str]]:
         ]
     except csv.Error as error:
         raise ValueError(f"{table}: line {reader.line_num}: {error}") from None
-    header = [each.lower() for each in lines[0][1]] if lines else []
+    header = [each.lower().replace(" ", "_") for each in lines[0][1]] if lines else []
     if wrong := [each for each in _COLUMNS if header.count(each) != 1]:
         raise ValueError(f"{table}: its first row must name the column {wrong[0]}, once")
     rows: dict[str, dict[int, _Row]] = defaultdict(dict)

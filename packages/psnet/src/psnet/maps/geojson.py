@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _LON_LAT = "OGC:CRS84"
 FORMAT_VERSION = 1
 _AT_ONCE = 10_000
+_MOST_MB = 64
 # In any map's units, this is off the Earth.
 _FARTHEST = 1e10
 # Only a code: GDAL would also take an address or a file's name.
@@ -60,7 +61,7 @@ def read_footprints(path: Path, crs: Any) -> tuple[Any, int]:
     import shapely
     from rasterio.warp import transform
 
-    document = read_json(path)
+    document = read_json(path, _MOST_MB)
     try:
         geometries = [each.get("geometry") for each in document["features"]]
         named = ((document.get("crs") or {}).get("properties") or {}).get("name")

@@ -14,7 +14,7 @@ import numpy as np
 from .._common.arrays import Flags, Floats, Pixels, Size
 from ..model.config import ModelConfig
 
-# GDAL's default is 5% of the machine's memory. This holds a row of windows 30,000 pixels wide.
+# GDAL's default is 5% of the machine's memory. This holds a row of windows 20,000 pixels wide.
 _CACHE_BYTES = 256 * 2**20
 _MOST_CACHE_BYTES = 2**31
 _MOST_PIXELS = 10**11
@@ -175,8 +175,9 @@ class Raster:
 
         source, needed = self._source, 0
         if source.block_shapes[0][1] == source.width:
-            row_bytes = source.width * source.count * np.dtype(source.dtypes[0]).itemsize
-            needed = int(1.25 * rows * source.height / self.size[0] * row_bytes)
+            # A band's mask is cached beside it.
+            row_bytes = source.width * source.count * (np.dtype(source.dtypes[0]).itemsize + 1)
+            needed = int(1.1 * rows * source.height / self.size[0] * row_bytes)
         return rasterio.Env(GDAL_CACHEMAX=min(max(needed, _CACHE_BYTES), _MOST_CACHE_BYTES))
 
     def from_file(self, boxes: Floats) -> Floats:
