@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision.ops import roi_align
 
 import psnet
+import sphgeom
 from benchmarks.harness import Row, race, speedup
 from psnet import ops
 
@@ -82,6 +84,13 @@ def write_city(path: Path, side: int) -> Path:
     ):
         for top in range(0, side, 500):
             tiff.write(block[:, : side - top], window=((top, min(side, top + 500)), (0, side)))
+    return path
+
+
+def write_photograph(path: Path, height: int, width: int) -> Path:
+    """Smooth colours, which a JPEG holds in about as many bytes as a real scene."""
+    colours = np.random.default_rng(0).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
+    sphgeom.write_image(np.asarray(Image.fromarray(colours).resize((width, height))), path)
     return path
 
 

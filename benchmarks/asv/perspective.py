@@ -25,6 +25,9 @@ class Ops:
         self.time_view_weights()  # compiles
 
     def time_perspective_roi_pool(self, _):
+        psnet.ops.perspective_roi_pool(self.features, self.rois, self.responses[:1], 7, 1 / 16)
+
+    def time_pooling_with_backward(self, _):
         self.pool()
 
     def time_view_responses(self, _):
@@ -37,6 +40,10 @@ class Ops:
         psnet.ops.perspective_loss(self.responses, self.views, self.bins)
 
     peakmem_perspective_roi_pool = time_perspective_roi_pool
+    peakmem_pooling_with_backward = time_pooling_with_backward
+    peakmem_view_responses = time_view_responses
+    peakmem_view_weights = time_view_weights
+    peakmem_perspective_loss = time_perspective_loss
 
 
 class _InFolder:
@@ -81,36 +88,65 @@ class Detection(_InFolder):
     def time_explain(self, _):
         psnet.explain(self.model, self.city, self.root / "views.png", view=(0, 10))
 
-    def time_save_and_load(self, _):
-        psnet.save(self.model, folder := self.new_folder())
-        psnet.load(folder)
-
+    peakmem_detect = time_detect
     peakmem_detect_geotiff = time_detect_geotiff
+    peakmem_write_geojson = time_write_geojson
+    peakmem_detect_files = time_detect_files
+    peakmem_explain = time_explain
+
+
+class SavedModels(_InFolder):
+    params = (["tiny", "small", "paper-pascal3d"],)
+    param_names = ("recipe",)
+
+    def setup(self, recipe):
+        from benchmarks.psnet_work import map_model
+
+        super().setup(recipe)
+        self.model = map_model(recipe)
+        psnet.save(self.model, self.root / "model")
+
+    def time_save(self, _):
+        psnet.save(self.model, self.new_folder())
+
+    def time_load(self, _):
+        psnet.load(self.root / "model", device="cpu")
+
+    peakmem_save = time_save
+    peakmem_load = time_load
 
 
 class Training(_InFolder):
-    params = ([8, 80],)
+    params = ([1, 3, 30],)
     param_names = ("tiles",)
 
     def setup(self, tiles):
+        from benchmarks.psnet_work import map_model
+
         super().setup(tiles)
-        self.folder = psnet.simulate(self.new_folder(), tiles=tiles, size=64)
+        self.folder = psnet.simulate(self.new_folder(), tiles=tiles, size=128)
+        self.data, self.model = psnet.read_data(self.folder, "all"), map_model("tiny")
+        held_out = psnet.simulate(self.new_folder(), tiles=1, size=128, seed=1)
+        self.held_out = psnet.read_data(held_out, "all")
         self.options = {"recipe": "tiny", "settings": {"training.steps": tiles}}
-        self.model = psnet.load(psnet.train(self.folder, self.new_folder(), **self.options))
 
     def time_simulate(self, tiles):
-        psnet.simulate(self.new_folder(), tiles=tiles, size=64)
+        psnet.simulate(self.new_folder(), tiles=tiles, size=128)
 
     def time_read_data(self, _):
-        psnet.read_data(self.folder)
+        psnet.read_data(self.folder, "all")
 
     def time_train(self, _):
-        psnet.train(self.folder, self.new_folder(), **self.options)
+        psnet.train(self.data, self.new_folder(), **self.options)
 
     def time_evaluate(self, _):
-        psnet.evaluate(self.model, self.folder)
+        psnet.evaluate(self.model, self.data)
 
     def time_run_experiment(self, _):
-        psnet.run_experiment("table2", self.folder, self.folder, self.new_folder(), **self.options)
+        psnet.run_experiment("table2", self.data, self.held_out, self.new_folder(), **self.options)
 
+    peakmem_simulate = time_simulate
+    peakmem_read_data = time_read_data
     peakmem_train = time_train
+    peakmem_evaluate = time_evaluate
+    peakmem_run_experiment = time_run_experiment

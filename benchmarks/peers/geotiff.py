@@ -1,19 +1,21 @@
 """The time and peak memory of `psnet detect` on large GeoTIFFs. It needs 4 GB of temporary disk."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psnet
 from benchmarks.harness import Row, duration
 from benchmarks.psnet_work import map_model, write_city
+from benchmarks.usage import measure
 
 # The network's share of the memory is the same for every window, so a few measure it.
 CASES = (("tiny", 2000), ("tiny", 20_000), ("default", 2000))
+LINE = (
+    "env OMP_NUM_THREADS=1 "
+    "psnet detect city.tif --model model --off-nadir=10 --min-score=0 --device=cpu"
+)
 
 
 def rows() -> Iterator[Row]:
@@ -21,16 +23,15 @@ def rows() -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder)
             psnet.save(map_model(recipe, proposals=300), root / "model")
-            city = write_city(root / "city.tif", side)
-            options = "--model", root / "model", "--off-nadir=10", "--min-score=0", "--device=cpu"
-            command = [Path(sys.executable).with_name("psnet"), "detect", city, *options]
-            start = time.perf_counter()
-            child = subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(child.pid, 0)
-            if status:
-                raise subprocess.CalledProcessError(status, command)
-            seconds, peak = time.perf_counter() - start, usage.ru_maxrss * 1024
+            write_city(root / "city.tif", side)
+            start = _children_seconds()
+            peak, seconds = measure(LINE, root).peak_bytes, _children_seconds() - start
             found = (root / "detections/city.geojson").read_bytes().count(b'"Feature"')
-            spent = f"{duration(seconds)}, {duration(usage.ru_utime + usage.ru_stime)} of it CPU"
             work = f"{side:,}², {recipe} model, {found:,} boxes"
+            spent = f"{duration(seconds)} of CPU"
             yield Row(work, f"{peak / 1e9:.2f} GB", spent, "", "2 GB", peak < 2e9)
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
