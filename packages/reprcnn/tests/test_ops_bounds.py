@@ -40,7 +40,7 @@ def check_fenced(function, *tensors):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("channels", "groups"), [(3, 1), (19, 1), (10, 2), (11, 11), (16, 16)])
-@pytest.mark.parametrize("width", [16, 35])
+@pytest.mark.parametrize("width", [16, 35, 48])
 def test_convolution_and_pooling(layout, stride, channels, groups, width):
     input = torch.randn(2, channels, 7, width).contiguous(memory_format=layout)
     weight, bias = torch.randn(channels, channels // groups, 3, 3), torch.randn(channels)

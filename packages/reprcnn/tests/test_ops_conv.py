@@ -36,6 +36,10 @@ LAYERS = {
     "depthwise, strided": ((1, 40, 16, 32), 40, (3, 3), 2, 1, 40),
     "depthwise, ragged": ((3, 13, 9, 5), 13, (5, 5), 2, 2, 13),
     "depthwise, in several parts": ((2, 37, 3, 520), 37, (3, 3), 1, 1, 37),
+    "depthwise, read in place": ((2, 24, 10, 45), 24, (5, 5), 2, 1, 24),
+    "depthwise, past its kernel": ((1, 8, 14, 61), 8, (3, 3), 5, 1, 8),
+    "groups in several parts": ((1, 40, 3, 530), 60, (3, 3), 1, 1, 10),
+    "first layer, written in place": ((1, 3, 24, 50), 32, (3, 3), 2, 1, 1),
     "depthwise, doubled": ((1, 6, 8, 16), 12, (3, 3), 1, 1, 6),
     "one pixel": ((2, 4, 1, 1), 3, (3, 3), 1, 1, 1),
     "one channel": ((1, 1, 2, 4), 1, (7, 7), 1, 1, 1),
@@ -176,6 +180,13 @@ def test_max_pool_takes_minus_infinity_as_a_mask(device, size, dtype):
         assert_near(pooled, input, 4 * torch.finfo(dtype).eps)
 
 
+def test_one_of_equal_samples_gets_the_max_pools_gradient(device):
+    input = torch.zeros(1, 3, 9, 20, device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(ops.sph_max_pool2d(input, 3, 2).sum(), input)
+    first_taps = slow_samples(input.cpu(), 3, 2)[..., 0, 0]
+    assert_near(gradient, torch.autograd.grad(first_taps.sum(), input)[0])
+
+
 def test_average_pool_matches_the_slow_loop(device):
     assert_same_function(
         ops.SphAvgPool2d((3, 5), 2),
@@ -248,6 +259,7 @@ X, W = torch.zeros(1, 4, 8, 16), torch.zeros(6, 4, 3, 3)
         (lambda: ops.sph_conv2d(X, W.double()), TypeError, "weight must be torch.float32"),
         (lambda: ops.sph_conv2d(X.byte(), W), TypeError, "float32.*not torch.uint8"),
         (lambda: ops.sph_conv2d(X.numpy(), W), TypeError, "must be a tensor"),
+        (lambda: ops.sph_max_pool2d(X, 1001, 1), ValueError, "at most 4,194,304, not 8 times 1001"),
         (lambda: ops.SphConv2d(3, 4, 2), ValueError, "must be odd"),
         (lambda: ops.SphMaxPool2d(2), ValueError, "must be odd"),
         (lambda: ops.SphMaxPool2d(3)(X.long()), TypeError, "not torch.int64"),

@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader
 import ops_support
 from ops_support import LAYOUTS, assert_near, random_boxes, with_gradients
 from reprcnn import ops
-from reprcnn.ops.cpu import threads
+from reprcnn.ops.cpu import max_pool, memory, stencil, threads
+from reprcnn.ops.taps import make_window
 
 device, set_threads = ops_support.device, ops_support.set_threads
 
@@ -102,6 +103,26 @@ def test_forward_mode_is_refused_and_not_zero():
     ]:
         with pytest.raises(NotImplementedError, match="only in reverse mode"):
             torch.func.jvp(function, (given,), (given,))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_torch_func_finds_the_same_gradients(device):
+    network, boxes = small_network().to(device), random_boxes(4).float().to(device)
+    images = torch.randn(3, 1, 3, 8, 16, device=device)
+
+    def loss(weights, image, boxes):
+        return every_op(lambda x: torch.func.functional_call(network, weights, x), image, boxes)
+
+    weights = dict(network.named_parameters())
+    per_sample = torch.func.vmap(torch.func.grad(loss, (0, 1, 2)), (None, 0, None))
+    to_weights, *others = per_sample(weights, images, boxes)
+    for index, image in enumerate(images):
+        leaves = *weights.values(), image.clone().requires_grad_(), boxes.clone().requires_grad_()
+        expected = torch.autograd.grad(loss(weights, *leaves[-2:]), leaves)
+        for ours, theirs in zip([*to_weights.values(), *others], expected, strict=True):
+            assert_near(ours[index], theirs)
+    tiny = images[0, :, :, :2, :4]
+    assert_near(torch.func.jacrev(network)(tiny), torch.autograd.functional.jacobian(network, tiny))
 
 
 def test_options_may_be_numpys_numbers():
@@ -206,7 +227,15 @@ def test_calls_from_many_threads(set_threads):
 def test_an_error_on_a_worker_thread_reaches_the_caller(set_threads):
     set_threads(2)
     with pytest.raises(ZeroDivisionError):
-        threads.run_shares(lambda share: 1 / (share - 1), 2)
+        threads.run_ranges(lambda start, _: 1 / (start - 1), 2, 1e9)
+
+
+def test_a_kernel_that_gets_no_memory_raises(set_threads):
+    set_threads(2)
+    # Expanded tensors take no memory, but a ring of such rows would take petabytes.
+    image = memory.images(torch.zeros(1).expand(1, 2**45, 4, 8))._replace(channel_stride=1)
+    with pytest.raises(MemoryError, match="working memory"):
+        max_pool._forward(2, image, image, stencil.stencil_of(make_window((4, 8), *[(1, 1)] * 3)))
 
 
 @needs_fork

@@ -168,6 +168,7 @@ X, B = torch.zeros(1, 3, 8, 16), torch.zeros(2, 4)
         ((X, [B[:, :3]], 7), ValueError, r"boxes\[0\] must have shape"),
         ((X, [B.to("meta")], 7), ValueError, "same device"),
         ((X, [B], 0), ValueError, "output_size must be a positive"),
+        ((X, [B], (1, 10**5)), ValueError, "at most 65,536 a side"),
         ((X, [B], 7, math.nan), ValueError, "expand must be a positive"),
     ],
 )

@@ -17,8 +17,8 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 def as_pair(value: PairLike, name: str) -> Pair:
     """One positive whole number for both directions, or (vertical, horizontal)."""
-    values = list(value) if isinstance(value, Sequence) else [value]
-    if len(values) in (1, 2) and all(hasattr(type(each), "__index__") for each in values):
+    values = value if isinstance(value, (tuple, Sequence)) else (value,)
+    if 0 < len(values) < 3 and all(hasattr(type(each), "__index__") for each in values):
         down, across = operator.index(values[0]), operator.index(values[-1])
         if down > 0 and across > 0:
             return down, across
@@ -61,7 +61,8 @@ def check_images(input: Tensor, *, unbatched: bool = False) -> None:
     if input.ndim != 4 and not (unbatched and input.ndim == 3):
         expected = "(N, C, H, W) or (C, H, W)" if unbatched else "(N, C, H, W)"
         raise ValueError(f"input must have shape {expected}, not {tuple(input.shape)}")
-    if input.shape[-3] == 0 or input.shape[-2] == 0 or input.shape[-1] == 0:
+    *_, channels, height, width = input.shape
+    if channels == 0 or height == 0 or width == 0:
         raise ValueError(
             f"input must have at least one channel, row and column, not shape {tuple(input.shape)}"
         )

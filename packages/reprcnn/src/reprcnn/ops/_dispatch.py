@@ -4,12 +4,14 @@ As registered ops they are opaque to `torch.compile`, so a graph never breaks on
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .cpu.pages import prefer_huge_pages
+
+Op: TypeAlias = Callable[..., Any]
 
 _LIBRARY = torch.library.Library("reprcnn", "DEF")  # type: ignore[no-untyped-call]
 
@@ -30,14 +32,46 @@ def define(run: Callable[..., Any], fake: Callable[..., Any] | None) -> Any:
     return getattr(torch.ops.reprcnn, name).default
 
 
-def register_transpose(op: Any, transpose: Any, save: Callable[..., None]) -> None:
-    """Gives `op` a gradient in its first argument: `transpose(grad, *saved, *ctx.options)`."""
+def as_function(
+    forward: Callable[..., Any], save: Callable[..., None], backward: Callable[..., Any]
+) -> Any:
+    """An autograd function that `torch.func` can transform too."""
+
+    def vmap(info: Any, axes: tuple[Any, ...], *given: Any) -> tuple[Any, int]:
+        columns = [
+            each.unbind(axis) if isinstance(axis, int) else [each] * info.batch_size
+            for each, axis in zip(given, axes, strict=True)
+        ]
+        found = list(map(made.apply, *columns))
+        if isinstance(found[0], Tensor):
+            return torch.stack(found), 0
+        return tuple(map(torch.stack, zip(*found, strict=True))), 0
+
+    methods = {"forward": forward, "setup_context": save, "backward": backward, "vmap": vmap}
+    static = {name: staticmethod(method) for name, method in methods.items()}
+    made: Any = type("Spherical", (torch.autograd.Function,), static)
+    return made
+
+
+def differentiable(op: Any, save: Callable[..., None], backward: Callable[..., Any]) -> Op:
+    """Registers an op's gradient. Call what this returns: `torch.func` refuses a registered one."""
+    torch.library.register_autograd(op, backward, setup_context=save)
+    function = as_function(lambda *given: op(*given), save, backward)
+
+    def call(*given: Any) -> Any:
+        return function.apply(*given) if torch._C._are_functorch_transforms_active() else op(*given)
+
+    return call
+
+
+def linear(op: Any, save: Callable[..., None], transpose: Callable[[], Op]) -> Op:
+    """`op` with a gradient in its first argument: `transpose()(grad, *saved, *ctx.options)`."""
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         others = [None] * (len(ctx.needs_input_grad) - 1)
-        return transpose(grad, *ctx.saved_tensors, *ctx.options), *others
+        return transpose()(grad, *ctx.saved_tensors, *ctx.options), *others
 
-    torch.library.register_autograd(op, backward, setup_context=save)
+    return differentiable(op, save, backward)
 
 
 def runs_kernels(tensor: Tensor) -> bool:
@@ -68,17 +102,20 @@ def run_in_float32(
     """Calls `kernel(*operands, result, *options)`, through copies of tensors in half precision."""
     if operands[0].numel() == 0 or result.numel() == 0:
         return result.zero_()
-    wide = (
-        result if result.dtype == torch.float32 else torch.empty_like(result, dtype=torch.float32)
-    )
-    prefer_huge_pages(wide)
-    kernel(*[None if each is None else each.float() for each in operands], wide, *options)
-    return result if wide is result else result.copy_(wide)
+    # An op can be called by its name, unchecked, and a kernel takes any memory for float32.
+    if any(each is not None and each.dtype != torch.float32 for each in (result, *operands)):
+        widened = [None if each is None else each.float() for each in operands]
+        wide = torch.empty_like(result, dtype=torch.float32)
+        return result.copy_(run_in_float32(kernel, widened, wide, *options))
+    prefer_huge_pages(result)
+    kernel(*operands, result, *options)
+    return result
 
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether channels lie closer together in memory than rows and columns do."""
-    return tensor.stride(1) == 1 and tensor.stride(3) > 1
+    _, channel, _, pixel = tensor.stride()
+    return channel == 1 and pixel > 1
 
 
 def empty_images(like: Tensor, shape: tuple[int, ...], channels_last: bool) -> Tensor:

@@ -1,6 +1,6 @@
 """SphConv: a convolution whose kernel keeps its shape on the sphere."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from types import ModuleType
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ._checks import PairLike, as_odd_pair, as_pair, check_device, check_floats, check_images
-from ._dispatch import define, empty_images, fill, is_channels_last
+from ._dispatch import define, differentiable, empty_images, fill, is_channels_last
 from .cpu import conv as dense
 from .cpu import depthwise
 from .portable import conv as portable
@@ -38,7 +38,7 @@ def sph_conv2d(
     check_floats(weight, "weight")
     if bias is not None:
         check_floats(bias, "bias")
-    device = input.device.type
+    device = "cpu" if input.is_cpu else input.device.type
     if device != "meta" and torch.is_autocast_enabled(device):
         input, weight = _autocast(input), _autocast(weight)
         bias = None if bias is None else _autocast(bias)
@@ -99,7 +99,7 @@ def _autocast(tensor: Tensor) -> Tensor:
 
 
 def _check_filters(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    if not isinstance(groups, Integral) or groups < 1:
+    if not isinstance(groups, (int, Integral)) or groups < 1:
         raise ValueError(f"groups must be a positive whole number, not {groups!r}")
     if weight.ndim != 4 or weight.numel() == 0:
         raise ValueError(
@@ -125,13 +125,13 @@ def _check_filters(input: Tensor, weight: Tensor, bias: Tensor | None, groups: i
 
 
 def _kernels(weight: Tensor, groups: int) -> ModuleType:
-    return depthwise if weight.shape[:2] == (groups, 1) else dense
+    return depthwise if weight.shape[0] == groups and weight.shape[1] == 1 else dense
 
 
 def _empty_output(
     input: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], *_: Any
 ) -> Tensor:
-    size = strided_size(input.shape[2:], stride)
+    size = strided_size(input.shape, stride)
     channels_last = is_channels_last(input) or is_channels_last(weight)
     return empty_images(input, (input.shape[0], weight.shape[0], *size), channels_last)
 
@@ -144,42 +144,31 @@ def _sph_conv2d(
     dilation: Sequence[int],
     groups: int,
 ) -> Tensor:
-    window = make_window(input.shape[2:], weight.shape[2:], stride, dilation)
+    window = make_window(input.shape, weight.shape, stride, dilation)
     output = _empty_output(input, weight, bias, stride)
     ways = _kernels(weight, groups).forward, portable.forward
     return fill(output, *ways, (input, weight, bias), window, groups)
 
 
-# Of the tensor that it is the gradient of, each of these reads only the shape and the layout.
-def _sph_conv2d_input_gradient(
+def _sph_conv2d_gradient(
     grad_output: Tensor,
     input: Tensor,
     weight: Tensor,
+    of_weight: bool,
     stride: Sequence[int],
     dilation: Sequence[int],
     groups: int,
 ) -> Tensor:
-    window = make_window(input.shape[2:], weight.shape[2:], stride, dilation)
-    ways = _kernels(weight, groups).input_gradient, portable.input_gradient
-    return fill(torch.empty_like(input), *ways, (grad_output, weight), window, groups)
+    """Of the tensor that it is the gradient of, this reads only the shape and the layout."""
+    window = make_window(input.shape, weight.shape, stride, dilation)
+    own, other = (weight, input) if of_weight else (input, weight)
+    modules = _kernels(weight, groups), portable
+    ways = [each.weight_gradient if of_weight else each.input_gradient for each in modules]
+    return fill(torch.empty_like(own), ways[0], ways[1], (grad_output, other), window, groups)
 
 
-def _sph_conv2d_weight_gradient(
-    grad_output: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    dilation: Sequence[int],
-    groups: int,
-) -> Tensor:
-    window = make_window(input.shape[2:], weight.shape[2:], stride, dilation)
-    ways = _kernels(weight, groups).weight_gradient, portable.weight_gradient
-    return fill(torch.empty_like(weight), *ways, (grad_output, input), window, groups)
-
-
-_conv = define(_sph_conv2d, _empty_output)
-_to_input = define(_sph_conv2d_input_gradient, lambda _, input, *rest: torch.empty_like(input))
-_to_weight = define(_sph_conv2d_weight_gradient, lambda *given: torch.empty_like(given[2]))
+def _empty_gradient(_: Tensor, input: Tensor, weight: Tensor, of_weight: bool, *__: Any) -> Tensor:
+    return torch.empty_like(weight if of_weight else input)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -187,36 +176,24 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = inputs[3:]
 
 
-def _register_gradients(op: Any, *gradients: Callable[..., Tensor] | None) -> None:
-    """Each of `gradients` takes the incoming gradient, the op's three tensors and its options."""
-
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        given = *ctx.saved_tensors, *ctx.options
-        wanted = zip(gradients, ctx.needs_input_grad, strict=False)
-        found = (
-            gradient(grad, *given) if gradient and needed else None for gradient, needed in wanted
-        )
-        return *found, None, None, None
-
-    torch.library.register_autograd(op, backward, setup_context=_save)
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (input, weight, _), needed = ctx.saved_tensors, ctx.needs_input_grad
+    to_input = _gradient(grad, input, weight, False, *ctx.options) if needed[0] else None
+    to_weight = _gradient(grad, input, weight, True, *ctx.options) if needed[1] else None
+    return to_input, to_weight, grad.sum((0, 2, 3)) if needed[2] else None, None, None, None
 
 
-# The three ops are linear in each operand, so each one's gradients are the other two.
-_register_gradients(
-    _conv,
-    lambda grad, input, weight, bias, *options: _to_input(grad, input, weight, *options),
-    lambda grad, input, weight, bias, *options: _to_weight(grad, input, weight, *options),
-    lambda grad, *_: grad.sum((0, 2, 3)),
-)
-_register_gradients(
-    _to_input,
-    lambda grad, outer, input, weight, *options: _conv(grad, weight, None, *options),
-    None,
-    lambda grad, outer, input, weight, *options: _to_weight(outer, grad, weight, *options),
-)
-_register_gradients(
-    _to_weight,
-    lambda grad, outer, input, weight, *options: _conv(input, grad, None, *options),
-    lambda grad, outer, input, weight, *options: _to_input(outer, input, grad, *options),
-    None,
-)
+def _second_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """All is linear, so `grad` just takes the place of the tensor whose gradient was found."""
+    (outer, input, weight), (of_weight, *options) = ctx.saved_tensors, ctx.options
+    operands, other = ((input, grad), 1) if of_weight else ((grad, weight), 2)
+    found: list[Tensor | None] = [None] * 7
+    if ctx.needs_input_grad[0]:
+        found[0] = _conv(*operands, None, *options)
+    if ctx.needs_input_grad[other]:
+        found[other] = _gradient(outer, *operands, not of_weight, *options)
+    return tuple(found)
+
+
+_conv = differentiable(define(_sph_conv2d, _empty_output), _save, _backward)
+_gradient = differentiable(define(_sph_conv2d_gradient, _empty_gradient), _save, _second_backward)

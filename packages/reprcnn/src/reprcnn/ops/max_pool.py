@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ._checks import PairLike, as_odd_pair, as_pair, check_images
-from ._dispatch import define, empty_images, fill, is_channels_last, register_transpose
+from ._dispatch import Op, define, empty_images, fill, is_channels_last, linear
 from .cpu import max_pool as kernels
 from .portable import max_pool as portable
 from .taps import make_window, strided_size
@@ -50,14 +50,14 @@ class SphMaxPool2d(nn.Module):
 
 
 def _empty_output(input: Tensor, kernel: Sequence[int], stride: Sequence[int], *_: Any) -> Tensor:
-    shape = (*input.shape[:2], *strided_size(input.shape[2:], stride))
+    shape = (*input.shape[:2], *strided_size(input.shape, stride))
     return empty_images(input, shape, is_channels_last(input))
 
 
 def _sph_max_pool2d(
     input: Tensor, kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
 ) -> Tensor:
-    window = make_window(input.shape[2:], kernel, stride, dilation)
+    window = make_window(input.shape, kernel, stride, dilation)
     output = _empty_output(input, kernel, stride)
     return fill(output, kernels.forward, portable.forward, [input], window)
 
@@ -69,7 +69,7 @@ def _sph_max_pool2d_gradient(
     stride: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor:
-    window = make_window(input.shape[2:], kernel, stride, dilation)
+    window = make_window(input.shape, kernel, stride, dilation)
     operands = grad_output, input
     return fill(torch.empty_like(input), kernels.backward, portable.backward, operands, window)
 
@@ -81,15 +81,10 @@ def _sph_max_pool2d_winners(
     stride: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor:
-    window = make_window(input.shape[2:], kernel, stride, dilation)
+    window = make_window(input.shape, kernel, stride, dilation)
     output = _empty_output(input, kernel, stride)
     portable.at_winners(values, input, output, window)
     return output
-
-
-_pool = define(_sph_max_pool2d, _empty_output)
-_gradient = define(_sph_max_pool2d_gradient, lambda _, input, *rest: torch.empty_like(input))
-_at_winners = define(_sph_max_pool2d_winners, lambda _, *given: _empty_output(*given))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -98,6 +93,16 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = inputs[-3:]
 
 
-register_transpose(_pool, _gradient, _save)
-register_transpose(_gradient, _at_winners, _save)
-register_transpose(_at_winners, _gradient, _save)
+def _empty_gradient(grad_output: Tensor, input: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(input)
+
+
+def _empty_winners(values: Tensor, *given: Any) -> Tensor:
+    return _empty_output(*given)
+
+
+_pool: Op = linear(define(_sph_max_pool2d, _empty_output), _save, lambda: _gradient)
+_gradient: Op = linear(
+    define(_sph_max_pool2d_gradient, _empty_gradient), _save, lambda: _at_winners
+)
+_at_winners: Op = linear(define(_sph_max_pool2d_winners, _empty_winners), _save, lambda: _gradient)

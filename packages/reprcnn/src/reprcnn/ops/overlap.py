@@ -4,7 +4,6 @@ It is computed in float64 and returned in float32, or in float64 if either argum
 view are clamped to their valid range, and a box that is not finite gives NaN.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from . import _dispatch
 from ._checks import check_boxes, check_device
-from ._dispatch import define
+from ._dispatch import as_function, define, differentiable
 from .cpu import overlap as kernels
 from .portable import overlap as portable
 
@@ -95,16 +94,12 @@ def _chained(grad: Tensor, gradient: Tensor) -> Tensor:
     return torch.where(grad[..., None] == 0, 0, grad[..., None] * gradient)
 
 
-class _LastDerivative(torch.autograd.Function):
-    """`once_differentiable` would leave the boxes' term out of a second derivative, unannounced."""
+def _refuse(ctx: Any, *grads: Tensor) -> NoReturn:
+    raise NotImplementedError("the spherical IoU has no second derivative")
 
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return gradient.clone()
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
-        raise NotImplementedError("the spherical IoU has no second derivative")
+# `once_differentiable` would leave the boxes' term out of a second derivative, unannounced.
+_LastDerivative = as_function(lambda gradient, a, b: gradient.clone(), lambda *_: None, _refuse)
 
 
 def _last_derivative(gradient: Tensor | None, a: Tensor, b: Tensor) -> Tensor | None:
@@ -128,46 +123,32 @@ def _portable_closeness(
 _open_matrix, _open_pairs = define(_portable_iou, None), define(_portable_closeness, None)
 
 
-class _PortablePairs(torch.autograd.Function):
-    @staticmethod
-    def forward(a: Tensor, b: Tensor, with_gap: bool, with_gradient: bool) -> tuple[Tensor, Tensor]:
-        found: tuple[Tensor, Tensor] = _open_pairs(a, b, with_gap, with_gradient)
-        return found
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        a, b, ctx.with_gap, ctx.with_gradient = inputs
-        ctx.mark_non_differentiable(output[1])
-        ctx.save_for_backward(a, b, output[1])
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        a, b, gradient = ctx.saved_tensors
-        to_a = to_b = None
-        if ctx.needs_input_grad[0]:
-            gradient = gradient if ctx.with_gradient else _gradient(a, b, ctx.with_gap)
-            to_a = _chained(grads[0], gradient).to(a.dtype)
-        if ctx.needs_input_grad[1]:
-            to_b = _chained(grads[0], _gradient(b, a, ctx.with_gap)).to(b.dtype)
-        return _last_derivative(to_a, a, b), _last_derivative(to_b, a, b), None, None
+def _save_pairs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    a, b, ctx.with_gap, ctx.with_gradient = inputs
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(a, b, output[1])
 
 
-class _PortableMatrix(torch.autograd.Function):
-    @staticmethod
-    def forward(a: Tensor, b: Tensor) -> Tensor:
-        iou: Tensor = _open_matrix(a, b)
-        return iou
+def _pairs_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    a, b, gradient = ctx.saved_tensors
+    to_a = to_b = None
+    if ctx.needs_input_grad[0]:
+        gradient = gradient if ctx.with_gradient else _gradient(a, b, ctx.with_gap)
+        to_a = _chained(grad, gradient).to(a.dtype)
+    if ctx.needs_input_grad[1]:
+        to_b = _chained(grad, _gradient(b, a, ctx.with_gap)).to(b.dtype)
+    return _last_derivative(to_a, a, b), _last_derivative(to_b, a, b), None, None
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        a, b = ctx.saved_tensors
-        to_a = _row_gradient(grads[0], a, b) if ctx.needs_input_grad[0] else None
-        to_b = _row_gradient(grads[0].T, b, a) if ctx.needs_input_grad[1] else None
-        return _last_derivative(to_a, a, b), _last_derivative(to_b, a, b)
+def _save_lists(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _matrix_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    a, b = ctx.saved_tensors
+    to_a = _row_gradient(grad, a, b) if ctx.needs_input_grad[0] else None
+    to_b = _row_gradient(grad.T, b, a) if ctx.needs_input_grad[1] else None
+    return _last_derivative(to_a, a, b), _last_derivative(to_b, a, b)
 
 
 def _row_gradient(grad: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -201,12 +182,9 @@ def _empty_pairs(
     return a.new_empty(a.shape[0], dtype=dtype), a.new_empty((rows, a.shape[1]), dtype=dtype)
 
 
-def _define_like(function: Any, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """An op with the same gradients as an autograd function."""
-    op = define(run, fake)
-    torch.library.register_autograd(op, function.backward, setup_context=function.setup_context)
-    return op
-
-
-_matrix = _define_like(_PortableMatrix, _box_iou, _empty_matrix)
-_paired = _define_like(_PortablePairs, _box_closeness, _empty_pairs)
+_matrix = differentiable(define(_box_iou, _empty_matrix), _save_lists, _matrix_backward)
+_paired = differentiable(define(_box_closeness, _empty_pairs), _save_pairs, _pairs_backward)
+_PortableMatrix = as_function(lambda a, b: _open_matrix(a, b), _save_lists, _matrix_backward)
+_PortablePairs = as_function(
+    lambda a, b, gap, gradient: _open_pairs(a, b, gap, gradient), _save_pairs, _pairs_backward
+)

@@ -11,9 +11,12 @@ from torch.nn import functional
 
 from . import _dispatch
 from ._checks import PairLike, as_pair, check_boxes, check_device, check_images
-from ._dispatch import define, empty_images, is_channels_last, register_transpose, run_in_float32
+from ._dispatch import Op, define, empty_images, is_channels_last, linear, run_in_float32
 from .cpu import roi_pool as kernels
 from .portable import roi_pool as portable
+
+# A patch's pixels are counted in float32, whole rows at a time.
+_LONGEST_SIDE = 2**16
 
 
 def reprojection_roi_pool(
@@ -32,6 +35,8 @@ def reprojection_roi_pool(
     """
     check_images(input)
     size = as_pair(output_size, "output_size")
+    if max(size) > _LONGEST_SIDE:
+        raise ValueError(f"output_size must be at most {_LONGEST_SIDE:,} a side, not {size}")
     if not isinstance(expand, Real) or not 0 < expand < math.inf:
         raise ValueError(f"expand must be a positive number, not {expand!r}")
     joined, counts = _joined(boxes, input), [each.shape[0] for each in boxes]
@@ -90,15 +95,13 @@ def _reprojection_roi_pool_gradient(
     return run_in_float32(kernels.backward, [grad_output], grad_input, boxes, counts, expand)
 
 
-_pool = define(_reprojection_roi_pool, _empty_output)
-_transposed = define(_reprojection_roi_pool_gradient, _empty_gradient)
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     given, boxes, counts, _, expand = inputs
     ctx.save_for_backward(boxes)
     ctx.options = counts, given.shape[2:], expand
 
 
-register_transpose(_pool, _transposed, _save)
-register_transpose(_transposed, _pool, _save)
+_pool: Op = linear(define(_reprojection_roi_pool, _empty_output), _save, lambda: _transposed)
+_transposed: Op = linear(
+    define(_reprojection_roi_pool_gradient, _empty_gradient), _save, lambda: _pool
+)

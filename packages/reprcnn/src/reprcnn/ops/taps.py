@@ -15,6 +15,11 @@ import sphgeom
 
 Pair: TypeAlias = tuple[int, int]
 
+# A 63×63 kernel on 1,024 rows. A tap takes several hundred bytes while its tables are made.
+_MOST_TAPS = 2**22
+# Off the CPU, an image's pixels are counted in int32.
+_MOST_PIXELS = 2**30
+
 
 class Window(NamedTuple):
     """A kernel's shape and steps over an input of `size`. Each is (vertical, horizontal)."""
@@ -30,12 +35,19 @@ class Window(NamedTuple):
 
 
 def strided_size(size: Sequence[int], stride: Sequence[int]) -> Pair:
-    return (size[0] + stride[0] - 1) // stride[0], (size[1] + stride[1] - 1) // stride[1]
+    return (size[-2] + stride[0] - 1) // stride[0], (size[-1] + stride[1] - 1) // stride[1]
 
 
-def make_window(*pairs: Sequence[int]) -> Window:
-    """A window that can be a cache's key, from the lists that torch hands to an op."""
-    return Window(*[(pair[0], pair[1]) for pair in pairs])
+def make_window(
+    size: Sequence[int], kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+) -> Window:
+    """A window that can be a cache's key, from the ends of shapes and the lists handed to an op."""
+    return Window(
+        (size[-2], size[-1]),
+        (kernel[-2], kernel[-1]),
+        (stride[0], stride[1]),
+        (dilation[0], dilation[1]),
+    )
 
 
 class Taps(NamedTuple):
@@ -53,6 +65,13 @@ class Taps(NamedTuple):
 @functools.lru_cache(maxsize=128)
 def tap_table(window: Window) -> Taps:
     height, width = window.size
+    if height * width > _MOST_PIXELS:
+        raise ValueError(f"input must have at most {_MOST_PIXELS:,} pixels, not {height}×{width}")
+    if window.output_size[0] * window.kernel[0] * window.kernel[1] > _MOST_TAPS:
+        raise ValueError(
+            f"the output's rows times the kernel's taps must be at most {_MOST_TAPS:,}, "
+            f"not {window.output_size[0]} times {window.kernel[0]}×{window.kernel[1]}"
+        )
     positions = sphgeom.conv_taps(
         window.size, window.kernel, window.stride, dilation=window.dilation
     )

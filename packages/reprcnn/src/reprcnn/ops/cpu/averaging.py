@@ -16,6 +16,8 @@ from ..formulas.patch import NEGLIGIBLE, Area
 from .matmul import Matrix
 from .memory import Images, advance, load, load_offsets, load_one, store
 
+_Four = tuple[Lanes, Lanes, Lanes, Lanes]
+
 
 def suits_vectors(source: Images) -> bool:
     """Whether pixels or channels are consecutive, and int32 can count the bytes to any pixel."""
@@ -44,6 +46,23 @@ def _four_at(offsets: Lanes, address: int) -> Lanes:
 
 
 @inline
+def _add_four(sums: _Four, weight: Lanes, four: _Four) -> _Four:
+    return (
+        sums[0] + weight * four[0],
+        sums[1] + weight * four[1],
+        sums[2] + weight * four[2],
+        sums[3] + weight * four[3],
+    )
+
+
+@inline
+def _store_four(out: Matrix, channel: int, channels: int, four: _Four) -> None:
+    """Spare channels are written over: a branch would put off their sums, and spill registers."""
+    for i in (3, 2, 1, 0):
+        store(out.address, min(channel + i, channels - 1) * out.stride, four[i])
+
+
+@inline
 def place(source: Images, left: Lanes, top: Lanes, corners: Matrix) -> bool:
     """Prepares `interpolate` for areas of one pixel, which is all that an enlarged view has."""
     x, y = simd.floor(left), simd.floor(top)
@@ -66,16 +85,14 @@ def interpolate(source: Images, origin: int, corners: Matrix, out: Matrix) -> No
             mean = a * upper[0] + b * upper[1] + c * lower[0] + d * lower[1]
             store(out.address, channel * out.stride, mean)
         return
+    zero = simd.full_like(a, 0)
     for channel in range(0, source.channels, 4):
         upper, lower = advance(origin, channel), advance(origin, channel + source.row_stride)
-        p = _four_at(offsets, upper)
-        q = _four_at(offsets, advance(upper, source.pixel_stride))
-        r = _four_at(offsets, lower)
-        s = _four_at(offsets, advance(lower, source.pixel_stride))
-        for i in range(4):
-            if channel + i < source.channels:
-                mean = a * p[i] + b * q[i] + c * r[i] + d * s[i]
-                store(out.address, (channel + i) * out.stride, mean)
+        sums = _add_four((zero, zero, zero, zero), a, _four_at(offsets, upper))
+        sums = _add_four(sums, b, _four_at(offsets, advance(upper, source.pixel_stride)))
+        sums = _add_four(sums, c, _four_at(offsets, lower))
+        sums = _add_four(sums, d, _four_at(offsets, advance(lower, source.pixel_stride)))
+        _store_four(out, channel, source.channels, sums)
 
 
 @inline
@@ -139,9 +156,7 @@ def average(source: Images, origin: int, area: Area, out: Matrix) -> bool:
                 weight, share = down * across, simd.minimum(down, across)
                 a, b = a + _weighed(weight, four[0], share), b + _weighed(weight, four[1], share)
                 c, d = c + _weighed(weight, four[2], share), d + _weighed(weight, four[3], share)
-        for i, total in enumerate((a, b, c, d)):
-            if channel + i < source.channels:
-                store(out.address, (channel + i) * out.stride, total * scale)
+        _store_four(out, channel, source.channels, (a * scale, b * scale, c * scale, d * scale))
     return True
 
 

@@ -1,153 +1,143 @@
 """The largest of a spherical kernel's samples, and its gradient."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 from torch import Tensor
 
-from sphgeom.kernels.jit import inline, kernel
-from sphgeom.kernels.simd import LANES, maximum, splat, where
+from sphgeom.kernels.jit import inline
+from sphgeom.kernels.simd import LANES, splat, where
 
 from ..taps import Window
-from .matmul import Matrix, make_tile
-from .memory import Images, Scratch, clear, images, load, store, variable
-from .rows import (
-    Ring,
-    Table,
-    flush_rows,
-    kernel_table,
-    load_rows,
-    make_ring,
-    part_in_image,
-    read_pixels,
-    rows_reaching,
-    write_pixels,
+from .blocks import BLOCK, Block, add_scaled, filled, larger, load_block, store_block
+from .matmul import make_tile
+from .memory import Images, advance, images, load, some_channels, store
+from .rows import load_rows, summed_tiles
+from .share import Share, floats
+from .stencil import (
+    Reader,
+    Stencil,
+    aim,
+    block_at,
+    count_shares,
+    loaded_rows,
+    look_ahead,
+    make_reader,
+    own_part,
+    read_row,
+    row_in_place,
+    stencil_of,
+    write_row,
 )
-from .sampling import Span, gather, scatter
-from .threads import run_ranges
+from .threads import threaded
 
-# Floats in each of a thread's three tiles, which together stay in the first-level cache or near it.
-_TILE_FLOATS = 2048
+_BLOCK_FLOATS = BLOCK * LANES
 
 
-class _Workspace(NamedTuple):
-    """The input's rows, and tiles of `pixels` rows: one tap's samples, the best, and their taps."""
-
-    ring: Ring
-    samples: Matrix
-    best: Matrix
-    winners: Matrix
-    pixels: int
-    channels: int
-
-
-def _workspace(scratch: Scratch, window: Window, channels: int) -> _Workspace:
-    pixels = max(32, _TILE_FLOATS // channels)
-    samples, best, winners = (make_tile(scratch, pixels, channels) for _ in range(3))
-    ring = make_ring(scratch, window, channels, pixels)
-    return _Workspace(ring, samples, best, winners, pixels, channels)
-
-
-def _nanoseconds(window: Window, output: Tensor) -> float:
-    return 0.2 * output.numel() * window.kernel[0] * window.kernel[1]
+def _shares(source: Images, rows: int, window: Window, output: Tensor) -> int:
+    return count_shares(source, rows, 0.2 * output.numel() * math.prod(window.kernel))[1]
 
 
 @inline
-def _one_tap(space: _Workspace, start: int, stop: int, tap: int) -> Span:
-    left = tap * space.channels
-    return Span(start, stop, left, left + space.channels, variable(0), space.channels)
+def _terms(stencil: Stencil, y: int, tap: int) -> tuple[np.uint64, np.uint64]:
+    """Unsigned, so that Numba does not allow for negative indices."""
+    return np.uint64(stencil.terms[y, tap]), np.uint64(stencil.terms[y, tap + 1])
 
 
-@kernel
-def _find_best(table: Table, space: _Workspace, start: int, stop: int, with_winners: bool) -> None:
-    """As in `max_pool2d`, the first of equal samples wins, and NaN beats every number."""
-    best, winners, stride = space.best.address, space.winners.address, space.best.stride
-    gather(space.ring, table, _one_tap(space, start, stop, 0), space.best)
-    clear(winners, (stop - start) * stride * with_winners)
-    for tap in range(1, table.rows.shape[1]):
-        gather(space.ring, table, _one_tap(space, start, stop, tap), space.samples)
-        number = splat(np.float32(tap))
-        for pixel in range(0, (stop - start) * stride, stride):
-            for index in range(pixel, pixel + space.channels, LANES):
-                # With `maximum`, because choosing the old value compiles to a slow masked store.
-                sample, so_far = load(space.samples.address, index), load(best, index)
-                store(best, index, where(sample != sample, sample, maximum(sample, so_far)))
-                if with_winners:
-                    claim = where((sample > so_far) | (sample != sample), number, 0)
-                    store(winners, index, maximum(claim, load(winners, index)))
+@inline
+def _largest(reader: Reader, stencil: Stencil, y: int, x: int, channel: int, kept: int) -> Block:
+    """Also stores each tap's block of samples at `kept`, unless that is 0."""
+    best = filled(splat(np.float32(-np.inf)))
+    for tap in range(stencil.terms.shape[1] - 1):
+        samples = filled(splat(np.float32(0)))
+        for term in range(*_terms(stencil, y, tap)):
+            block = load_block(block_at(reader, stencil.entries[term], x, channel), reader.step)
+            samples = add_scaled(samples, block, splat(stencil.shares[term]))
+        if kept:
+            store_block(advance(kept, tap * _BLOCK_FLOATS), LANES, samples)
+        best = larger(samples, best)
+    return best
 
 
-@kernel
-def _forward(
-    source: Images, target: Images, table: Table, space: _Workspace, first: int, last: int
-) -> None:
-    width, area = target.width, target.height * target.width
-    for image in range(first // area, (last - 1) // area + 1):
-        begin, end = part_in_image(image, area, first, last)
-        loaded = table.first[begin // width]
-        for start in range(begin, end, space.pixels):
-            stop = min(start + space.pixels, end)
-            needed = table.stop[(stop - 1) // width]
-            load_rows(space.ring, source, image, max(loaded, table.first[start // width]), needed)
-            loaded = needed
-            _find_best(table, space, start, stop, variable(False))
-            write_pixels(target, image, start, stop, space.best)
+@threaded
+def _forward(share: Share, input: Images, output: Images, stencil: Stencil) -> None:
+    first, channels, _, part = own_part(share, input, output)
+    source, target = some_channels(input, first, channels), some_channels(output, first, channels)
+    reader = make_reader(share, stencil, source, True)
+    spare = make_tile(share, target.width, channels)
+    for image, y, new in loaded_rows(reader, stencil, source, part):
+        row = row_in_place(target, image, y, spare)
+        for x in range(0, target.width, BLOCK):
+            aim(reader, stencil, source, image, y, x)
+            for c in range(0, channels, LANES):
+                look_ahead(reader, source, image, new, row, x, c)
+                best = _largest(reader, stencil, y, x, c, 0)
+                store_block(advance(row.address, x * row.stride + c), row.stride, best)
+        write_row(target, image, y, spare)
 
 
 def forward(input: Tensor, output: Tensor, window: Window) -> None:
-    table, channels = kernel_table(window), input.shape[1]
-
-    def work(start: int, stop: int) -> None:
-        scratch = Scratch()
-        space = _workspace(scratch, window, channels)
-        _forward(images(input), images(output), table, space, start, stop)
-
-    run_ranges(work, output.numel() // channels, _nanoseconds(window, output))
+    source, target = images(input), images(output)
+    shares = _shares(source, target.batch * target.height, window, output)
+    _forward(shares, source, target, stencil_of(window))
 
 
-@kernel
+@inline
+def _award(samples: int, taps: int, gradients: int, stride: int) -> None:
+    """Replaces blocks of samples, followed by their largest, with the samples' gradients.
+
+    The first of equal samples wins, as in `max_pool2d`.
+    """
+    for pixel in range(BLOCK):
+        best = load(samples, taps * _BLOCK_FLOATS + pixel * LANES)
+        gradient = load(gradients, pixel * stride)
+        for index in range(pixel * LANES, taps * _BLOCK_FLOATS, _BLOCK_FLOATS):
+            sample = load(samples, index)
+            won = (sample == best) | (sample != sample)
+            store(samples, index, where(won, gradient, 0))
+            gradient = where(won, 0, gradient)
+
+
+@inline
+def _spread(sums: Reader, stencil: Stencil, y: int, x: int, channel: int, gradients: int) -> None:
+    """Adds each tap's block of gradients to the pixels that it read."""
+    for tap in range(stencil.terms.shape[1] - 1):
+        block = load_block(advance(gradients, tap * _BLOCK_FLOATS), LANES)
+        for term in range(*_terms(stencil, y, tap)):
+            pixels = block_at(sums, stencil.entries[term], x, channel)
+            total = add_scaled(load_block(pixels, sums.step), block, splat(stencil.shares[term]))
+            store_block(pixels, sums.step, total)
+
+
+@threaded
 def _backward(
-    grad_output: Images,
-    source: Images,
-    target: Images,
-    table: Table,
-    space: _Workspace,
-    sums: Ring,
-    first_row: int,
-    stop_row: int,
+    share: Share, grad_output: Images, input: Images, grad_input: Images, stencil: Stencil
 ) -> None:
-    width, stride = grad_output.width, space.best.stride
-    for image in range(first_row // target.height, (stop_row - 1) // target.height + 1):
-        band = part_in_image(image, target.height, first_row, stop_row)
-        top, bottom = rows_reaching(table, band)
-        flushed = loaded = min(band[0], table.first[top]) if top < bottom else band[0]
-        for start in range(top * width, bottom * width, space.pixels):
-            stop = min(start + space.pixels, bottom * width)
-            lowest, needed = table.first[start // width], table.stop[(stop - 1) // width]
-            flush_rows(sums, target, image, flushed, lowest, band)
-            load_rows(space.ring, source, image, max(loaded, lowest), needed)
-            flushed, loaded = lowest, needed
-            _find_best(table, space, start, stop, variable(True))
-            gradients = space.best  # only the winners are needed from here on
-            read_pixels(grad_output, image, start, stop, gradients)
-            for tap in range(table.rows.shape[1]):
-                for pixel in range(0, (stop - start) * stride, stride):
-                    for index in range(pixel, pixel + space.channels, LANES):
-                        won = load(space.winners.address, index) == tap
-                        passed = where(won, load(gradients.address, index), np.float32(0))
-                        store(space.samples.address, index, passed)
-                scatter(sums, table, _one_tap(space, start, stop, tap), space.samples)
-        flush_rows(sums, target, image, flushed, max(band[1], flushed + sums.slots), band)
+    first, channels, _, part = own_part(share, input, input)
+    given = some_channels(grad_output, first, channels)
+    source = some_channels(input, first, channels)
+    target = some_channels(grad_input, first, channels)
+    reader = make_reader(share, stencil, source, True)
+    sums = make_reader(share, stencil, target, False)
+    spare, taps = make_tile(share, given.width, channels), stencil.terms.shape[1] - 1
+    samples = floats(share, (taps + 1) * _BLOCK_FLOATS)
+    rows = part[0] // input.width, part[1] // input.width
+    for tile, _ in summed_tiles(stencil.reach, sums.ring, target, rows, given.width):
+        image, start, _, new = tile
+        y = start // given.width
+        load_rows(reader.ring, source, image, new, stencil.spacing)
+        row = read_row(given, image, y, spare)
+        for x in range(0, given.width, BLOCK):
+            aim(reader, stencil, source, image, y, x)
+            aim(sums, stencil, target, image, y, x)
+            for c in range(0, channels, LANES):
+                best = _largest(reader, stencil, y, x, c, samples)
+                store_block(advance(samples, taps * _BLOCK_FLOATS), LANES, best)
+                _award(samples, taps, advance(row.address, x * row.stride + c), row.stride)
+                _spread(sums, stencil, y, x, c, samples)
 
 
 def backward(grad_output: Tensor, input: Tensor, grad_input: Tensor, window: Window) -> None:
-    table, channels = kernel_table(window), input.shape[1]
-    operands = images(grad_output), images(input), images(grad_input)
-
-    def work(start: int, stop: int) -> None:
-        scratch = Scratch()
-        space = _workspace(scratch, window, channels)
-        sums = make_ring(scratch, window, channels, space.pixels)
-        _backward(*operands, table, space, sums, start, stop)
-
-    run_ranges(work, len(input) * window.size[0], 2 * _nanoseconds(window, grad_output))
+    source = images(input)
+    shares = _shares(source, source.batch * source.height, window, grad_output)
+    _backward(shares, images(grad_output), source, images(grad_input), stencil_of(window))

@@ -3,7 +3,6 @@
 An address is in bytes. Every index, stride and size is in floats.
 """
 
-import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from numba import types
 from torch import Tensor
 
 from sphgeom.kernels.jit import inline, intrinsic, kernel
-from sphgeom.kernels.simd import arange, gather_at, splat, store_interleaved_at
+from sphgeom.kernels.simd import arange, gather_at, gather_four_at, splat, store_interleaved_at
 from sphgeom.kernels.vector import LANES, Vector, lane_numbers
 
 FLOAT = ir.FloatType()
@@ -27,38 +26,35 @@ class Images(NamedTuple):
     channel_stride: int
     row_stride: int
     pixel_stride: int
+    batch: int
     channels: int
     height: int
     width: int
 
 
 def images(tensor: Tensor) -> Images:
-    return Images(tensor.data_ptr(), *tensor.stride(), *tensor.shape[1:])
+    return Images(tensor.data_ptr(), *tensor.stride(), *tensor.shape)
 
 
+@inline
 def some_channels(tensor: Images, first: int, most: int) -> Images:
-    address = advance(tensor.address, first * tensor.channel_stride)
-    return tensor._replace(address=address, channels=min(most, tensor.channels - first))
+    return Images(
+        advance(tensor.address, first * tensor.channel_stride),
+        tensor.image_stride,
+        tensor.channel_stride,
+        tensor.row_stride,
+        tensor.pixel_stride,
+        tensor.batch,
+        min(most, tensor.channels - first),
+        tensor.height,
+        tensor.width,
+    )
 
 
-class Scratch:
-    """Zeroed buffers that start on a cache line, and last as long as this object."""
-
-    def __init__(self) -> None:
-        self._buffers: list[Any] = []
-
-    def floats(self, count: int) -> int:
-        """The address of `count` floats, with room after them for a vector to overrun."""
-        buffer = np.zeros(count + 3 * CACHE_LINE, np.float32)
-        self._buffers.append(buffer)
-        return round_up(ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)), 4 * CACHE_LINE)
-
-    def vector(self, values: Tensor | None, count: int) -> int:
-        """The address of a copy of `count` values, or of zeros if there are none."""
-        address = self.floats(count)
-        if values is not None:
-            copy_matrix(values.data_ptr(), 0, values.stride(0), address, 0, 1, 1, count)
-        return address
+@inline
+def pixel_address(tensor: Images, image: int, y: int, x: int) -> int:
+    offset = image * tensor.image_stride + y * tensor.row_stride + x * tensor.pixel_stride
+    return advance(tensor.address, offset)
 
 
 @inline
@@ -66,6 +62,7 @@ def round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
 
 
+@inline
 def padded_stride(count: int) -> int:
     """Room for `count` floats in whole vectors. Power-of-two strides would share cache sets."""
     stride = round_up(count, LANES)
@@ -211,6 +208,17 @@ def copy_matrix(
             at = advance(source, min(next_column, columns - LANES))
             colours = load(at, 0), load(at, source_down), load(at, 2 * source_down)
             store_interleaved_at(target + 3 * (at - source), colours)
+    elif (columns, source_across, target_down) == (3, 1, 1) and rows > LANES and source_down >= 3:
+        # Each read takes a fourth float, so the last row is left to go by itself.
+        offsets = arange() * (4 * source_down)
+        for next_row in range(0, rows - 1, LANES):
+            row = min(next_row, rows - 1 - LANES)
+            four = gather_four_at(offsets, advance(source, row * source_down), np.float32)
+            for column in range(3):
+                store(target, column * target_across + row, four[column])
+        for column in range(3):
+            value = load_one(source, (rows - 1) * source_down + column)
+            store(target, column * target_across + rows - 1, value)
     else:
         # Along the target's rows if they fill a vector, or else along the longer side.
         packed_down, packed_across = (

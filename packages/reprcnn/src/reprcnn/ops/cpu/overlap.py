@@ -12,7 +12,8 @@ from sphgeom.kernels.simd import LANES, Lanes
 
 from ..formulas.boxes import Box, tidy
 from ..formulas.overlap import closeness
-from .threads import run_ranges
+from .share import Share
+from .threads import own_range, run_ranges, thread_count, threaded
 
 Floats = NDArray[np.float64]
 
@@ -84,11 +85,11 @@ def matrix(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     return result
 
 
-@kernel
+@threaded
 def _fill_pairs(
-    a: Floats, b: Floats, with_gap: bool, values: Floats, gradients: Floats, start: int, stop: int
+    share: Share, a: Floats, b: Floats, with_gap: bool, values: Floats, gradients: Floats
 ) -> None:
-    with_gradient = len(gradients) > 0
+    (start, stop), with_gradient = own_range(share, len(a)), len(gradients) > 0
     for first in range(start, stop, LANES):
         rows = simd.rows_from(first, stop)
         value, slopes = closeness(
@@ -102,9 +103,10 @@ def _fill_pairs(
 def paired(
     a: Tensor, b: Tensor, dtype: torch.dtype, with_gap: bool, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
-    values, gradients = np.empty(len(a)), np.empty((len(a) * with_gradient, a.shape[1]))
-    operands = as_array(a), as_array(b), with_gap, values, gradients
-    run_ranges(lambda start, stop: _fill_pairs(*operands, start, stop), len(a), 80 * len(a))
+    count, fields = a.shape
+    values, gradients = np.empty(count), np.empty((count * with_gradient, fields))
+    threads = thread_count(80 * count, count)
+    _fill_pairs(threads, as_array(a), as_array(b), with_gap, values, gradients)
     return torch.from_numpy(values).to(dtype), torch.from_numpy(gradients).to(dtype)
 
 

@@ -6,32 +6,34 @@ holds each channel apart, dealt into `step` phases so that a strided read is con
 
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
-from sphgeom.kernels.jit import inline, kernel
+from sphgeom.kernels.jit import inline
 from sphgeom.kernels.simd import LANES
 
 from ..taps import Window
-from .matmul import PANEL, Matrix, make_tile, matmul
+from .layer import as_column, by_sample
+from .matmul import PANEL, Matrix, is_whole, make_tile, matmul
 from .memory import (
     Images,
-    Scratch,
     advance,
     copy_matrix,
     images,
     load,
     padded_stride,
+    pixel_address,
     store,
     variable,
 )
-from .rows import Table, copy_pixels, kernel_table, part_in_image, rows_read
+from .rows import Reach, Table, copy_pixels, kernel_table, rows_read, tiles
 from .sampling import corner_weights
-from .threads import run_ranges
+from .share import Integers, Share, floats, integers
+from .threads import own_range, thread_count, threaded
 
 MOST_CHANNELS = 15
 # The samples of a tile should fit in the first-level cache or near it.
 _TILE_FLOATS = 2**13
+_RUN = 8
 
 
 class _Planes(NamedTuple):
@@ -46,21 +48,13 @@ class _Planes(NamedTuple):
     width: int
 
 
-class _Tiles(NamedTuple):
-    """Each has a column for each of `pixels`. The samples end in a row of ones, for the bias."""
-
-    samples: Matrix
-    sums: Matrix
-    zeros: Matrix
-    pixels: int
-
-
-def _planes(scratch: Scratch, window: Window, channels: int, pixels: int) -> _Planes:
-    step, width, slots = kernel_table(window).step, window.size[1], rows_read(window, pixels)
+@inline
+def _planes(share: Share, reach: Reach, channels: int, pixels: int) -> _Planes:
+    step, width, slots = reach.step, reach.width, rows_read(reach, pixels)
     phase = width // step + 1
     channel = padded_stride(step * phase)
     row = padded_stride(channels * channel)
-    return _Planes(scratch.floats(slots * row), slots, row, channel, phase, step, width)
+    return _Planes(floats(share, slots * row), slots, row, channel, phase, step, width)
 
 
 @inline
@@ -71,7 +65,7 @@ def _address(planes: _Planes, row: int, column: int) -> int:
 
 @inline
 def _load_row(planes: _Planes, source: Images, image: int, row: int) -> None:
-    first = advance(source.address, image * source.image_stride + row * source.row_stride)
+    first = pixel_address(source, image, row, 0)
     for phase in range(planes.step + 1):
         column = phase if phase < planes.step else planes.width
         copy_matrix(
@@ -87,35 +81,44 @@ def _load_row(planes: _Planes, source: Images, image: int, row: int) -> None:
 
 
 @inline
-def _find_runs(planes: _Planes, table: Table, start: int, stop: int, runs: np.ndarray) -> int:
-    """Lists each tap's runs of pixels that meet no seam, in order. Returns how many there are."""
+def _find_runs(planes: _Planes, table: Table, start: int, stop: int, runs: Integers) -> int:
+    """Lists each tap's runs of pixels that meet no seam, and returns how many numbers it wrote.
+
+    A run is its four addresses, its output row, its tap, its first pixel and its length.
+    """
     found = 0
     for tap in range(table.rows.shape[1]):
         pixel = start
         while pixel < stop:
-            y, x = pixel // table.out_width, pixel % table.out_width
-            count = min(table.out_width - x, stop - pixel)
+            y, x = pixel // table.reach.out_width, pixel % table.reach.out_width
+            count = min(table.reach.out_width - x, stop - pixel)
             for side in range(2):
-                column = (x * table.step + table.shifts[y, tap, side]) % planes.width
-                count = min(count, (planes.width - 1 - column) // table.step + 1)
-                runs[found, 2 * side] = _address(planes, table.rows[y, tap, side], column)
-                runs[found, 2 * side + 1] = _address(planes, table.rows[y, tap, side], column + 1)
-            runs[found, 4], runs[found, 5], runs[found, 6] = y, tap, pixel - start
-            runs[found, 7] = count
+                column = (x * planes.step + table.shifts[y, tap, side]) % planes.width
+                count = min(count, (planes.width - 1 - column) // planes.step + 1)
+                runs[found + 2 * side] = _address(planes, table.rows[y, tap, side], column)
+                runs[found + 2 * side + 1] = _address(planes, table.rows[y, tap, side], column + 1)
+            runs[found + 4], runs[found + 5], runs[found + 6] = y, tap, pixel - start
+            runs[found + 7] = count
             pixel += count
-            found += 1
+            found += _RUN
     return found
 
 
 @inline
 def _gather(
-    planes: _Planes, table: Table, runs: np.ndarray, first: int, channels: int, tile: Matrix
+    planes: _Planes,
+    table: Table,
+    runs: Integers,
+    found: int,
+    first: int,
+    channels: int,
+    tile: Matrix,
 ) -> None:
     """Fills a row for each tap of each channel. A run overruns into what the next then fills."""
-    for run in range(len(runs)):
-        a, b, c, d = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
-        tap, pixel, count = runs[run, 5], runs[run, 6], runs[run, 7]
-        weights = corner_weights(table, runs[run, 4], tap)
+    for run in range(0, found, _RUN):
+        a, b, c, d = runs[run], runs[run + 1], runs[run + 2], runs[run + 3]
+        tap, pixel, count = runs[run + 5], runs[run + 6], runs[run + 7]
+        weights = corner_weights(table, runs[run + 4], tap)
         for channel in range(channels):
             at = (first + channel) * planes.channel_stride
             target = advance(
@@ -131,66 +134,54 @@ def _gather(
                     store(target, x, sample)
 
 
-@kernel
+@threaded
 def _forward(
+    share: Share,
     source: Images,
-    filters: Matrix,
+    weight: Images,
+    bias: Matrix,
     target: Images,
     table: Table,
-    groups: int,
-    planes: _Planes,
-    tiles: _Tiles,
-    runs: np.ndarray,
-    first_pixel: int,
-    stop_pixel: int,
 ) -> None:
-    samples, sums, zeros, pixels = tiles
-    channels, each = source.channels // groups, target.channels // groups
-    depth, area = channels * table.rows.shape[1], target.height * target.width
-    for pixel in range(pixels):
-        store(samples.address, depth * samples.stride + pixel, 1)
-    for image in range(first_pixel // area, (stop_pixel - 1) // area + 1):
-        begin, end = part_in_image(image, area, first_pixel, stop_pixel)
-        loaded = table.first[begin // target.width]
-        for start in range(begin, end, pixels):
-            stop = min(start + pixels, end)
-            needed = table.stop[(stop - 1) // target.width]
-            for row in range(max(loaded, table.first[start // target.width]), needed):
-                _load_row(planes, source, image, row)
-            loaded = needed
-            found = runs[: _find_runs(planes, table, start, stop, runs)]
-            for group in range(groups):
-                _gather(planes, table, found, group * channels, channels, samples)
-                own = Matrix(
-                    advance(filters.address, group * each * filters.stride), filters.stride
-                )
-                out = Matrix(advance(sums.address, group * each * sums.stride), sums.stride)
-                matmul(own, samples, variable(PANEL), zeros, out, each, stop - start, depth + 1)
-            by_filter = sums.address, variable(1), sums.stride
-            copy_pixels(target, image, start, stop, *by_filter, variable(True))
+    channels, taps, one = weight.channels, table.rows.shape[1], variable(1)
+    groups, depth = source.channels // channels, channels * taps + 1
+    each, filters = target.channels // groups, by_sample(share, weight, bias, 0, target.channels)
+    pixels = min(512, max(128, _TILE_FLOATS // depth // PANEL * PANEL))
+    samples, sums = make_tile(share, depth, pixels), make_tile(share, target.channels, pixels)
+    for pixel in range(pixels):  # a last row of ones, for the bias
+        store(samples.address, (depth - 1) * samples.stride + pixel, 1)
+    zeros, panel = Matrix(floats(share, max(pixels, each)), variable(0)), variable(PANEL)
+    planes = _planes(share, table.reach, source.channels, pixels)
+    # Each of a tap's two rows may meet the seam once in each row of output.
+    runs = integers(share, 3 * taps * (pixels // target.width + 2) * _RUN)
+    part = own_range(share, target.batch * target.height * target.width)
+    for image, start, stop, new in tiles(table.reach, part, pixels):
+        for row in range(new[0], new[1]):
+            _load_row(planes, source, image, row)
+        found, count = _find_runs(planes, table, start, stop, runs), stop - start
+        # The product goes straight into the output, either way round, if it fits exactly.
+        by_pixel = target.channel_stride == 1 and each > LANES and is_whole(count, each)
+        direct = by_pixel or (target.pixel_stride == 1 and is_whole(each, count))
+        out = sums
+        if direct:
+            at = pixel_address(target, image, start // target.width, start % target.width)
+            out = Matrix(at, target.pixel_stride if by_pixel else target.channel_stride)
+        for group in range(groups):
+            _gather(planes, table, runs, found, group * channels, channels, samples)
+            own = Matrix(advance(filters.address, group * each), filters.stride)
+            left, right = (samples, own) if by_pixel else (own, samples)
+            shape, apart = ((count, each), one) if by_pixel else ((each, count), out.stride)
+            to = Matrix(advance(out.address, group * each * apart), out.stride)
+            matmul(Matrix(left.address, one), left.stride, right, panel, zeros, to, *shape, depth)
+        if not direct:
+            copy_pixels(target, image, start, stop, sums.address, one, sums.stride, variable(True))
 
 
 def forward(
     input: Tensor, weight: Tensor, bias: Tensor | None, output: Tensor, window: Window, groups: int
 ) -> None:
-    shared, flat, table = Scratch(), weight.flatten(1), kernel_table(window)
-    (count, depth), (down, across) = flat.shape, flat.stride()
-    filters = make_tile(shared, count, depth + 1)
-    copy_matrix(flat.data_ptr(), down, across, filters.address, filters.stride, 1, count, depth)
-    if bias is not None:
-        last = advance(filters.address, depth)
-        copy_matrix(bias.data_ptr(), bias.stride(0), 1, last, filters.stride, 1, count, 1)
-    pixels = min(512, max(128, _TILE_FLOATS // depth // PANEL * PANEL))
-    # Each of a tap's two rows may meet the seam once in each row of output.
-    most_runs = 3 * table.rows.shape[1] * (pixels // table.out_width + 2)
-
-    def work(start: int, stop: int) -> None:
-        scratch = Scratch()
-        samples, sums = make_tile(scratch, depth + 1, pixels), make_tile(scratch, count, pixels)
-        tiles = _Tiles(samples, sums, Matrix(scratch.floats(pixels), 0), pixels)
-        planes = _planes(scratch, window, input.shape[1], pixels)
-        space = planes, tiles, np.empty((most_runs, 8), np.int64)
-        _forward(images(input), filters, images(output), table, groups, *space, start, stop)
-
-    nanoseconds = output.numel() * depth * (0.02 + 0.1 * groups / count)
-    run_ranges(work, output.numel() // count, nanoseconds)
+    source, filters, values = images(input), images(weight), output.numel()
+    depth = filters.channels * filters.height * filters.width
+    nanoseconds = values * depth * (0.02 + 0.1 * groups / filters.batch)
+    threads = thread_count(nanoseconds, values // filters.batch)
+    _forward(threads, source, filters, as_column(bias), images(output), kernel_table(window))

@@ -1,11 +1,12 @@
 """The few input rows that a thread is working on, held channels-last in a ring.
 
 Whatever a tensor's layout, a kernel then sees each pixel as whole vectors, and each row goes on
-past the seam. A gradient is summed in such a ring too. Each thread owns a band of its rows and
+past the seam. A gradient may be summed in such a ring too. Each thread owns a band of its rows and
 works out every output row that reaches the band, so no two threads write to one place.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,42 +19,57 @@ from ..taps import Window, tap_table
 from .matmul import Matrix
 from .memory import (
     Images,
-    Scratch,
     advance,
     clear,
     copy_matrix,
     load,
     padded_stride,
+    pixel_address,
     store,
     variable,
 )
+from .share import Share, floats
+
+
+class Reach(NamedTuple):
+    """Output row `y` reads rows `first[y]` to `stop[y]`, at every `step` of `width` columns."""
+
+    first: NDArray[np.int64]
+    stop: NDArray[np.int64]
+    step: int
+    width: int
+    out_width: int
+
+
+def make_reach(first: NDArray[np.int64], stop: NDArray[np.int64], step: int, width: int) -> Reach:
+    # Neither bound may fall from one row to the next, so that the ring only moves forward.
+    stop = np.maximum.accumulate(stop)
+    first = np.minimum(np.minimum.accumulate(first[::-1])[::-1], stop)
+    # A longer step than the width leaves one column of output.
+    return Reach(first, stop, min(step, width), width, -(-width // step))
 
 
 class Table(NamedTuple):
-    """`Taps` for the kernels. Output row `y` reads within `range(first[y], stop[y])`."""
+    """`Taps` for the kernels."""
 
     rows: NDArray[np.int64]
     shifts: NDArray[np.int64]
     weights: NDArray[np.float32]
-    first: NDArray[np.int64]
-    stop: NDArray[np.int64]
-    step: int
-    out_width: int
+    reach: Reach
 
 
 @functools.lru_cache(maxsize=128)
 def kernel_table(window: Window) -> Table:
     rows, shifts, weights, step = tap_table(window)
-    # Neither bound may fall from one row to the next, so that the ring only moves forward.
-    first = np.minimum.accumulate(rows.min(axis=(1, 2))[::-1])[::-1].copy()
-    stop = np.maximum.accumulate(rows.max(axis=(1, 2))) + 1
-    # A longer step than the width leaves one column of output.
-    step = min(step, window.size[1])
-    return Table(rows, shifts, weights.astype(np.float32), first, stop, step, window.output_size[1])
+    reach = make_reach(rows.min(axis=(1, 2)), rows.max(axis=(1, 2)) + 1, step, window.size[1])
+    return Table(rows, shifts, weights.astype(np.float32), reach)
 
 
 class Ring(NamedTuple):
-    """Row `y` is in slot `y % slots`, and repeats its first `overhang` pixels after its last."""
+    """Row `y` is in slot `y % slots`, and repeats its first `overhang` pixels after its last.
+
+    It leaves out the first `skipped` pixels of each row, which are read where they lie.
+    """
 
     address: int
     slots: int
@@ -61,27 +77,28 @@ class Ring(NamedTuple):
     pixel_stride: int
     width: int
     overhang: int
+    skipped: int
 
 
-@functools.lru_cache(maxsize=256)
-def rows_read(window: Window, tile: int) -> int:
+@inline
+def rows_read(reach: Reach, tile: int) -> int:
     """The most input rows that `tile` consecutive output pixels read."""
-    table = kernel_table(window)
-    spanned = (tile + table.out_width - 2) // table.out_width
-    last = np.minimum(np.arange(len(table.stop)) + spanned, len(table.stop) - 1)
-    return int((table.stop[last] - table.first).max())
+    most, rows = 1, len(reach.stop)
+    spanned = (tile + reach.out_width - 2) // reach.out_width
+    for y in range(rows):
+        most = max(most, reach.stop[min(y + spanned, rows - 1)] - reach.first[y])
+    return most
 
 
+@inline
 def make_ring(
-    scratch: Scratch, window: Window, channels: int, tile: int, overhang: int = 1
+    share: Share, reach: Reach, channels: int, tile: int, overhang: int, skipped: int
 ) -> Ring:
     """A ring that holds all that `tile` consecutive output pixels read."""
-    slots, width = rows_read(window, tile), window.size[1]
-    pixel_stride = padded_stride(channels)
-    row_stride = padded_stride((width + overhang) * pixel_stride)
-    return Ring(
-        scratch.floats(slots * row_stride), slots, row_stride, pixel_stride, width, overhang
-    )
+    slots, pixel_stride = rows_read(reach, tile), padded_stride(channels)
+    row_stride = padded_stride((reach.width + overhang - skipped) * pixel_stride)
+    address = floats(share, slots * row_stride)
+    return Ring(address, slots, row_stride, pixel_stride, reach.width, overhang, skipped)
 
 
 @inline
@@ -105,9 +122,8 @@ def copy_pixels(
     while start < stop:
         y, x = start // tensor.width, start % tensor.width
         count = stop - start if unbroken else min(stop - start, tensor.width - x)
-        offset = image * tensor.image_stride + y * tensor.row_stride + x * tensor.pixel_stride
         source = tile, pixel_stride, channel_stride
-        target = advance(tensor.address, offset), tensor.pixel_stride, tensor.channel_stride
+        target = pixel_address(tensor, image, y, x), tensor.pixel_stride, tensor.channel_stride
         if not to_tensor:
             source, target = target, source
         copy_matrix(*source, *target, count, tensor.channels)
@@ -127,17 +143,20 @@ def write_pixels(tensor: Images, image: int, start: int, stop: int, tile: Matrix
 
 
 @kernel
-def load_rows(ring: Ring, tensor: Images, image: int, start: int, stop: int) -> None:
-    for row in range(start, stop):
-        address = row_address(ring, row)
-        pixels = Matrix(address, ring.pixel_stride)
-        read_pixels(tensor, image, row * ring.width, (row + 1) * ring.width, pixels)
-        for index in range(0, ring.overhang * ring.pixel_stride, LANES):
-            store(address, ring.width * ring.pixel_stride + index, load(address, index))
+def load_rows(ring: Ring, tensor: Images, image: int, rows: tuple[int, int], spacing: int) -> None:
+    """Puts the tensor's pixels `spacing` apart. Those between them stay zero."""
+    end = ring.width + ring.overhang
+    for row in range(rows[0], rows[1]):
+        for turn in range(0, end, ring.width):
+            left = 0 if turn else ring.skipped
+            right = min(tensor.width, (end - turn + spacing - 1) // spacing)
+            offset, before = (turn + left - ring.skipped) * ring.pixel_stride, row * tensor.width
+            pixels = Matrix(advance(row_address(ring, row), offset), spacing * ring.pixel_stride)
+            read_pixels(tensor, image, before + left, before + right, pixels)
 
 
 @kernel
-def flush_rows(
+def _flush_rows(
     ring: Ring, tensor: Images, image: int, start: int, stop: int, band: tuple[int, int]
 ) -> None:
     """Writes out a gradient's finished rows, if they are in `band`, and clears them all."""
@@ -153,17 +172,49 @@ def flush_rows(
 
 
 @inline
-def part_in_image(image: int, each: int, start: int, stop: int) -> tuple[int, int]:
-    """The part of `range(start, stop)` that is in an image, when images have `each` items."""
-    return max(start - image * each, 0), min(stop - image * each, each)
+def pieces(part: tuple[int, int], each: int, most: int) -> Iterator[tuple[int, int, int]]:
+    """Cuts a part of a batch's items, `each` to an image, into `(image, start, stop)`."""
+    first, last = part
+    while first < last:
+        start = first % each
+        count = min(most, each - start, last - first)
+        yield first // each, start, start + count
+        first += count
+
+
+# An image, the start and stop of some of its output pixels, and the input rows still to load.
+Tile = tuple[int, int, int, tuple[int, int]]
 
 
 @inline
-def rows_reaching(table: Table, band: tuple[int, int]) -> tuple[int, int]:
-    """The start and stop of the output rows that may read a band of input rows."""
-    start, stop = 0, len(table.first)
-    while start < stop and table.stop[start] <= band[0]:
-        start += 1
-    while start < stop and table.first[stop - 1] >= band[1]:
-        stop -= 1
-    return start, stop
+def tiles(reach: Reach, part: tuple[int, int], pixels: int) -> Iterator[Tile]:
+    """Goes through a part of a batch's output pixels."""
+    loaded = 0
+    for image, start, stop in pieces(part, len(reach.stop) * reach.out_width, pixels):
+        lowest = max(loaded if start else 0, reach.first[start // reach.out_width])
+        loaded = reach.stop[(stop - 1) // reach.out_width]
+        yield image, start, stop, (lowest, loaded)
+
+
+@inline
+def summed_tiles(
+    reach: Reach, sums: Ring, gradient: Images, rows: tuple[int, int], pixels: int
+) -> Iterator[tuple[Tile, tuple[int, int]]]:
+    """Goes through the output pixels that read some of a batch's input rows.
+
+    Each tile comes with its image's band of those rows. The caller adds its gradient to `sums`,
+    whose rows go to `gradient` once they are finished.
+    """
+    width = reach.out_width
+    for image, first, last in pieces(rows, gradient.height, gradient.height):
+        band, top, bottom = (first, last), 0, len(reach.stop)
+        while top < bottom and reach.stop[top] <= first:
+            top += 1
+        while top < bottom and reach.first[bottom - 1] >= last:
+            bottom -= 1
+        flushed = min(first, reach.first[top]) if top < bottom else first
+        for _, start, stop, new in tiles(reach, (top * width, bottom * width), pixels):
+            _flush_rows(sums, gradient, image, flushed, reach.first[start // width], band)
+            flushed = reach.first[start // width]
+            yield (image, start, stop, new), band
+        _flush_rows(sums, gradient, image, flushed, max(last, flushed + sums.slots), band)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sphgeom.kernels.jit import inline, kernel
-from sphgeom.kernels.simd import LANES, Lanes, arange, where
+from sphgeom.kernels.simd import LANES, Lanes, arange, splat, where
 
 from .matmul import Matrix
 from .memory import advance, load, store
@@ -38,15 +38,15 @@ def _columns(span: Span, tap: int) -> tuple[int, int, int]:
 @inline
 def _run(ring: Ring, table: Table, tap: int, pixel: int, stop: int) -> tuple[int, int, int, int]:
     """The output row, a tap's two addresses, and for how many pixels neither meets the seam."""
-    y, x = pixel // table.out_width, pixel % table.out_width
-    upper = (x * table.step + table.shifts[y, tap, 0]) % ring.width
-    lower = (x * table.step + table.shifts[y, tap, 1]) % ring.width
-    to_seam = (ring.width - 1 - max(upper, lower)) // table.step + 1
+    y, x = pixel // table.reach.out_width, pixel % table.reach.out_width
+    upper = (x * table.reach.step + table.shifts[y, tap, 0]) % ring.width
+    lower = (x * table.reach.step + table.shifts[y, tap, 1]) % ring.width
+    to_seam = (ring.width - 1 - max(upper, lower)) // table.reach.step + 1
     return (
         y,
         advance(row_address(ring, table.rows[y, tap, 0]), upper * ring.pixel_stride),
         advance(row_address(ring, table.rows[y, tap, 1]), lower * ring.pixel_stride),
-        min(to_seam, table.out_width - x, stop - pixel),
+        min(to_seam, table.reach.out_width - x, stop - pixel),
     )
 
 
@@ -66,24 +66,10 @@ def _blend(upper: int, lower: int, index: int, right: int, weights: tuple[float,
     )
 
 
-@inline
-def _blend_some(
-    upper: int, lower: int, index: int, right: int, weights: tuple[float, ...]
-) -> Lanes:
-    """Leaves out the pixels of no weight, because zero times infinity is NaN."""
-    total = load(upper, index) * weights[0]
-    for corner in range(1, 4):
-        if weights[corner] != 0:
-            total += (
-                load(lower if corner > 1 else upper, index + corner % 2 * right) * weights[corner]
-            )
-    return total
-
-
 @kernel
 def gather(ring: Ring, table: Table, span: Span, tile: Matrix) -> None:
     """Fills the tile. A tap's last vector may overrun into columns that the next then fills."""
-    step = table.step * ring.pixel_stride
+    step = table.reach.step * ring.pixel_stride
     for tap in range(span.left // span.channels, (span.right - 1) // span.channels + 1):
         column, channel, channels = _columns(span, tap)
         pixel = span.start
@@ -93,13 +79,8 @@ def gather(ring: Ring, table: Table, span: Span, tile: Matrix) -> None:
             target = advance(tile.address, (pixel - span.start) * tile.stride + column)
             weights = corner_weights(table, y, tap)
             pixel += count
-            if weights[0] != 1 and weights[1] * weights[2] * weights[3] == 0:
-                for x in range(count):
-                    for c in range(0, channels, LANES):
-                        sample = _blend_some(upper, lower, x * step + c, ring.pixel_stride, weights)
-                        store(target, x * tile.stride + c, sample)
             # With one vector a pixel, an inner loop over channels would be all overhead.
-            elif channels <= LANES and weights[0] == 1:
+            if channels <= LANES and weights[0] == 1:
                 for x in range(count):
                     store(target, x * tile.stride, load(upper, x * step))
             elif channels <= LANES:
@@ -128,10 +109,23 @@ def _spread(
         store(lower, index + right, load(lower, index + right) + value * weights[3])
 
 
+@inline
+def _spread_along(
+    row: Matrix, left: float, right: float, values: Matrix, count: int, used: Lanes
+) -> None:
+    """Adds `count` vectors to consecutive pixels of a row, touching each pixel once."""
+    before = splat(np.float32(0))
+    for x in range(count):
+        value, at = where(used, load(values.address, x * values.stride), 0), x * row.stride
+        store(row.address, at, load(row.address, at) + value * left + before * right)
+        before = value
+    store(row.address, count * row.stride, load(row.address, count * row.stride) + before * right)
+
+
 @kernel
 def scatter(ring: Ring, table: Table, span: Span, tile: Matrix) -> None:
     """The transpose of `gather`: adds the tile to the ring."""
-    step = table.step * ring.pixel_stride
+    step = table.reach.step * ring.pixel_stride
     for tap in range(span.left // span.channels, (span.right - 1) // span.channels + 1):
         column, channel, channels = _columns(span, tap)
         whole = channels - channels % LANES
@@ -143,6 +137,12 @@ def scatter(ring: Ring, table: Table, span: Span, tile: Matrix) -> None:
             source = advance(tile.address, (pixel - span.start) * tile.stride + column)
             weights = corner_weights(table, y, tap)
             pixel += count
+            # With one vector a pixel, each store would hold up the next pixel's load.
+            if channels <= LANES and step == ring.pixel_stride and weights[0] != 1:
+                values = Matrix(source, tile.stride), count, arange() < channels
+                _spread_along(Matrix(upper, step), weights[0], weights[1], *values)
+                _spread_along(Matrix(lower, step), weights[2], weights[3], *values)
+                continue
             for x in range(count if whole else 0):
                 for c in range(0, whole, LANES):
                     value = load(source, x * tile.stride + c)
@@ -156,9 +156,11 @@ def scatter(ring: Ring, table: Table, span: Span, tile: Matrix) -> None:
 def pixels_reaching(table: Table, span: Span, band: tuple[int, int]) -> tuple[int, int]:
     """The span's pixels, less the rows at either end whose taps all miss a band of input rows."""
     start, stop = span.stop, span.start
-    for y in range(span.start // table.out_width, (span.stop - 1) // table.out_width + 1):
+    for y in range(
+        span.start // table.reach.out_width, (span.stop - 1) // table.reach.out_width + 1
+    ):
         for tap in range(span.left // span.channels, (span.right - 1) // span.channels + 1):
             if table.rows[y, tap, 1] >= band[0] and table.rows[y, tap, 0] < band[1]:
-                start = min(start, max(span.start, y * table.out_width))
-                stop = min(span.stop, (y + 1) * table.out_width)
+                start = min(start, max(span.start, y * table.reach.out_width))
+                stop = min(span.stop, (y + 1) * table.reach.out_width)
     return start, stop

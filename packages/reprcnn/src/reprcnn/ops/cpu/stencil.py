@@ -1,228 +1,229 @@
-"""A depthwise kernel's taps as a plain stencil for each output row.
+"""A kernel's taps as a plain stencil for each output row, for ops that keep channels apart.
 
 There is no matrix product here to hide the cost of sampling behind. But neighbouring taps read the
-same pixels, so the interpolation is folded into the weights, once a row: the 27 reads of a 3×3
-kernel become about 19 entries. At a stride of 1, two entries side by side share their loads.
+same pixels: the 27 reads of a 3×3 kernel are about 19 entries. Two entries a step apart share their
+loads, and a channels-last tensor is read where it lies, except at the seam.
 """
 
 import functools
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sphgeom.kernels.jit import inline, kernel
-from sphgeom.kernels.simd import LANES, Lanes
+from sphgeom.kernels.jit import inline
+from sphgeom.kernels.simd import LANES
 
-from ..taps import Window, tap_table
-from .matmul import Matrix, make_tile
-from .memory import Scratch, advance, clear, load, round_up, store, variable
-from .rows import Ring, Table, kernel_table, make_ring, row_address
+from ..taps import Pair, Window, tap_table
+from .blocks import BLOCK
+from .matmul import Matrix
+from .memory import CACHE_LINE, Images, advance, padded_stride, pixel_address, round_up
+from .pages import prefetch
+from .rows import (
+    Reach,
+    Ring,
+    load_rows,
+    make_reach,
+    make_ring,
+    read_pixels,
+    row_address,
+    tiles,
+    write_pixels,
+)
+from .share import Integers, Share, integers
+from .threads import own_range, thread_count, two_ways
 
-# One vector of channels at each of 8 pixels: enough independent sums to keep the multipliers busy.
-Block: TypeAlias = tuple[Lanes, ...]
-BLOCK = 8
+# Channels that lie apart are taken so few at a time that a row of them has about this many floats.
+_ROW_FLOATS = 2**13
+# A smaller tensor is likely to be in cache already, where fetching ahead only costs time.
+_UNCACHED_FLOATS = 2**22
 
 
 class Stencil(NamedTuple):
-    """Output row `y` reads `counts[y]` distinct pixels, the first `paired[y]` side by side in twos.
+    """Output row `y` reads `counts[y]` distinct pixels, the first `paired[y]` a step apart in twos.
 
-    `entries` says which of them each corner of each tap reads.
+    Its tap `t` is the sum of `shares[i]` of entry `entries[i]`, from `i = terms[y, t]` up to
+    `terms[y, t + 1]`. No share is 0. The input's pixels are to be put `spacing` apart.
     """
 
     counts: NDArray[np.int64]
     paired: NDArray[np.int64]
     rows: NDArray[np.int64]
     shifts: NDArray[np.int64]
+    terms: NDArray[np.int64]
     entries: NDArray[np.int64]
+    shares: NDArray[np.float32]
+    reach: Reach
+    spacing: int
 
 
-@functools.lru_cache(maxsize=128)
-def stencil_of(window: Window) -> Stencil:
+@functools.lru_cache(maxsize=256)
+def stencil_of(window: Window, transposed: bool = False) -> Stencil:
+    """If `transposed`, it takes the output's gradient to the input's."""
     taps, (height, width) = tap_table(window), window.size
-    outputs = np.arange(len(taps.rows)).reshape(-1, 1, 1, 1)
-    # Columns count from the far side, and rows have a gap, so that neighbours differ by just 1.
-    columns = (taps.shifts[..., None] + [0, 1] + width // 2) % width
-    keys = (outputs * height + taps.rows[..., None]) * (width + 1) + columns
-    found, entries = np.unique(
-        np.where(taps.weights > 0, keys, keys[..., :1, :1]), return_inverse=True
-    )
-    y, rows, from_far = np.unravel_index(found, (len(outputs), height, width + 1))
+    ys, tap, side, right = read = np.nonzero(taps.weights)
+    rows, shifts = taps.rows[ys, tap, side], taps.shifts[ys, tap, side] + right
+    (outputs, count, _), step, spacing = taps.rows.shape, min(taps.step, width), 1
+    if transposed:
+        ys, rows, shifts, outputs, step, spacing = rows, ys, -shifts, height, 1, step
 
-    index = np.arange(len(found))
-    follows = (np.diff(found, prepend=-2) == 1) & (taps.step == 1)
+    # Columns count from the far side, and phases have a gap, so that pairs differ by just 1.
+    from_far, shape = (shifts + width // 2) % width, (outputs, height, step, width // step + 2)
+    keys = np.ravel_multi_index((ys, rows, from_far % step, from_far // step), shape)
+    found, firsts, entries = np.unique(keys, return_index=True, return_inverse=True)
+    index, y = np.arange(len(found)), ys[firsts]
+    follows = np.diff(found, prepend=-2) == 1
     is_second = (index - np.maximum.accumulate(np.where(follows, 0, index))) % 2 == 1
     in_pair = is_second | np.roll(is_second, -1)
     places = np.empty_like(index)
     places[np.lexsort((~in_pair, y))] = index - np.searchsorted(y, y)
-    table = np.zeros((2, len(outputs), places.max() + 1), np.int64)
-    table[:, y, places] = rows, (from_far - width // 2) % width
-    paired = np.bincount(y[in_pair], minlength=len(outputs))
-    return Stencil(np.bincount(y), paired, table[0], table[1], places[entries].reshape(keys.shape))
+    table = np.zeros((2, outputs, places.max() + 1), np.int64)
+    table[:, y, places] = rows[firsts], shifts[firsts] % width
+
+    order = np.argsort(ys * count + tap, kind="stable")
+    wanted = np.arange(outputs)[:, None] * count + np.arange(count + 1)
+    first, stop = np.full(outputs, height), np.zeros(outputs, np.int64)
+    np.minimum.at(first, ys, rows)
+    np.maximum.at(stop, ys, rows + 1)
+    return Stencil(
+        np.bincount(y, minlength=outputs),
+        np.bincount(y[in_pair], minlength=outputs),
+        table[0],
+        table[1],
+        np.searchsorted((ys * count + tap)[order], wanted),
+        places[entries[order]],
+        taps.weights[read][order].astype(np.float32),
+        make_reach(first, stop, step, width),
+        spacing,
+    )
 
 
-class Workspace(NamedTuple):
-    """A thread's input rows, a row of output, and each entry's weights, row and pixel address.
+@inline
+def _channels_at_once(tensor: Images) -> int:
+    """Few enough that transposing them stays in cache."""
+    if tensor.channel_stride == 1:
+        return tensor.channels
+    return round_up(1 + _ROW_FLOATS // (tensor.width + 1), CACHE_LINE)
 
-    `folded` goes through the entries for one vector of channels, and then for the next.
+
+def count_shares(input: Images, rows: int, nanoseconds: float) -> tuple[int, int]:
+    """Into how many parts to cut a batch's `rows`, and into how many shares with its channels."""
+    threads = thread_count(nanoseconds, rows)
+    return threads, threads * -(-input.channels // _channels_at_once(input))
+
+
+@inline
+def own_part(share: Share, input: Images, walked: Images) -> tuple[int, int, int, Pair]:
+    """A share's first channel, its count of them, and its part of `walked`: number and pixels."""
+    most = _channels_at_once(input)
+    of_channels, of_rows = two_ways(share, round_up(input.channels, most) // most)
+    top, bottom = own_range(of_rows, walked.batch * walked.height)
+    first, pixels = of_channels.number * most, (top * walked.width, bottom * walked.width)
+    return first, min(most, input.channels - first), of_rows.number, pixels
+
+
+class Reader(NamedTuple):
+    """Rows in a ring, and each entry's address: its row's there and in place, and its origin.
+
+    An entry's block for output column `x` is `x * step` past its origin, while `x < until[0]`.
     """
 
     ring: Ring
-    pixels: Matrix
-    folded: Matrix
-    addresses: NDArray[np.int64]
-
-
-def workspace(scratch: Scratch, window: Window, channels: int) -> Workspace:
-    table, most = kernel_table(window), stencil_of(window).rows.shape[1]
-    return Workspace(
-        make_ring(scratch, window, channels, 1, overhang=(BLOCK - 1) * table.step + 1),
-        make_tile(scratch, table.out_width, channels),
-        Matrix(scratch.floats(most * (channels + LANES)), most),
-        np.empty((2, most), np.int64),
-    )
+    ring_rows: Integers
+    own_rows: Integers
+    origins: Integers
+    until: Integers
+    step: int
 
 
 @inline
-def clear_folded(space: Workspace, channels: int) -> None:
-    clear(space.folded.address, round_up(channels, LANES) * space.folded.stride)
-
-
-@kernel
-def fold(
-    table: Table, stencil: Stencil, y: int, taps: Matrix, folded: Matrix, channels: int, back: bool
-) -> None:
-    """Adds each tap's weights to the entries that it reads or, going `back`, the reverse."""
-    for tap in range(table.rows.shape[1]):
-        for corner in range(4):
-            share = table.weights[y, tap, corner // 2, corner % 2]
-            entry = stencil.entries[y, tap, corner // 2, corner % 2]
-            source = advance(taps.address, tap * taps.stride), variable(1)
-            target = advance(folded.address, entry * LANES), folded.stride
-            if back:
-                source, target = target, source
-            for c in range(0, channels if share else 0, LANES):
-                total = load(target[0], c * target[1]) + load(source[0], c * source[1]) * share
-                store(target[0], c * target[1], total)
+def make_reader(share: Share, stencil: Stencil, tensor: Images, may_skip: bool) -> Reader:
+    reach, overhang = stencil.reach, BLOCK * stencil.reach.step
+    like_ring = tensor.channel_stride == 1 and tensor.pixel_stride == padded_stride(tensor.channels)
+    skips = may_skip and like_ring and tensor.channels % LANES == 0 and stencil.spacing == 1
+    skipped = max(0, reach.width - overhang) if skips else 0
+    ring = make_ring(share, reach, tensor.channels, 1, overhang, skipped)
+    most = stencil.rows.shape[1]
+    addresses = integers(share, most), integers(share, most), integers(share, most)
+    return Reader(ring, *addresses, integers(share, 1), reach.step * ring.pixel_stride)
 
 
 @inline
-def aim(space: Workspace, stencil: Stencil, y: int, column: int) -> None:
-    """Sets each entry's address for the block whose first pixel is centred on that input column."""
-    ring = space.ring
-    if column == 0:
-        for entry in range(stencil.counts[y]):
-            space.addresses[0, entry] = row_address(ring, stencil.rows[y, entry])
+def loaded_rows(
+    reader: Reader, stencil: Stencil, tensor: Images, pixels: Pair
+) -> Iterator[tuple[int, int, Pair]]:
+    """Each image and row of some output pixels, with the input rows that were loaded for it."""
+    width = stencil.reach.out_width
+    for image, start, _, new in tiles(stencil.reach, pixels, width):
+        load_rows(reader.ring, tensor, image, new, stencil.spacing)
+        yield image, start // width, new
+
+
+@inline
+def aim(reader: Reader, stencil: Stencil, tensor: Images, image: int, y: int, x: int) -> None:
+    """Gets ready for the block of output that starts at `x`. A row must be taken in order."""
+    ring, ring_rows, own_rows, origins, until, _ = reader
+    if 0 < x < until[0]:
+        return
+    for entry in range(0 if x else stencil.counts[y]):
+        row = stencil.rows[y, entry]
+        ring_rows[entry] = advance(row_address(ring, row), -ring.skipped * ring.pixel_stride)
+        own_rows[entry] = pixel_address(tensor, image, row, 0)
+    room, centre = ring.width, x * stencil.reach.step
     for entry in range(stencil.counts[y]):
-        x = column + stencil.shifts[y, entry]
-        x = x - ring.width if x >= ring.width else x
-        space.addresses[1, entry] = advance(space.addresses[0, entry], x * ring.pixel_stride)
+        shift = stencil.shifts[y, entry]
+        shift = shift - ring.width if centre + shift >= ring.width else shift
+        in_place = centre + shift < ring.skipped
+        row = own_rows[entry] if in_place else ring_rows[entry]
+        origins[entry] = advance(row, shift * ring.pixel_stride)
+        room = min(room, (ring.skipped if in_place else ring.width) - centre - shift)
+    until[0] = x + (room + stencil.reach.step - 1) // stencil.reach.step
 
 
 @inline
-def load_block(address: int, step: int) -> Block:
-    return (
-        load(address, 0),
-        load(address, step),
-        load(address, 2 * step),
-        load(address, 3 * step),
-        load(address, 4 * step),
-        load(address, 5 * step),
-        load(address, 6 * step),
-        load(address, 7 * step),
-    )
+def block_at(reader: Reader, entry: int, x: int, channel: int) -> int:
+    return advance(reader.origins[entry], x * reader.step + channel)
 
 
 @inline
-def store_block(address: int, step: int, block: Block) -> None:
-    store(address, 0, block[0])
-    store(address, step, block[1])
-    store(address, 2 * step, block[2])
-    store(address, 3 * step, block[3])
-    store(address, 4 * step, block[4])
-    store(address, 5 * step, block[5])
-    store(address, 6 * step, block[6])
-    store(address, 7 * step, block[7])
-
-
-@inline
-def _add_scaled(sums: Block, block: Block, factor: Lanes) -> Block:
-    return (
-        sums[0] + block[0] * factor,
-        sums[1] + block[1] * factor,
-        sums[2] + block[2] * factor,
-        sums[3] + block[3] * factor,
-        sums[4] + block[4] * factor,
-        sums[5] + block[5] * factor,
-        sums[6] + block[6] * factor,
-        sums[7] + block[7] * factor,
-    )
-
-
-@inline
-def _add_products(total: Lanes, a: Block, b: Block) -> Lanes:
-    even = total + a[0] * b[0] + a[2] * b[2] + a[4] * b[4] + a[6] * b[6]
-    return even + (a[1] * b[1] + a[3] * b[3] + a[5] * b[5] + a[7] * b[7])
-
-
-@inline
-def _shifted(block: Block, last: Lanes) -> Block:
-    return block[1], block[2], block[3], block[4], block[5], block[6], block[7], last
-
-
-@inline
-def _entry(space: Workspace, entry: int, channel: int) -> tuple[int, int]:
-    """The addresses of an entry's first pixel and of its weights."""
-    weights = advance(space.folded.address, channel * space.folded.stride + entry * LANES)
-    return advance(space.addresses[1, np.uint64(entry)], channel), weights
-
-
-@inline
-def weigh(
-    space: Workspace, stencil: Stencil, y: int, channel: int, step: int, sums: Block
-) -> Block:
-    """Adds the weighted entries to a block of output."""
-    for entry in range(0, stencil.paired[y], 2):
-        pixels, weights = _entry(space, entry, channel)
-        block = load_block(pixels, step)
-        sums = _add_scaled(sums, block, load(weights, 0))
-        block = _shifted(block, load(pixels, BLOCK * step))
-        sums = _add_scaled(sums, block, load(weights, LANES))
-    for entry in range(stencil.paired[y], stencil.counts[y]):
-        pixels, weights = _entry(space, entry, channel)
-        sums = _add_scaled(sums, load_block(pixels, step), load(weights, 0))
-    return sums
-
-
-@inline
-def spread(
-    space: Workspace, stencil: Stencil, y: int, channel: int, step: int, block: Block
+def look_ahead(
+    reader: Reader, tensor: Images, image: int, new: Pair, row: Matrix, x: int, channel: int
 ) -> None:
-    """The transpose of `weigh` in the pixels: adds a block of gradients to the ring."""
-    for entry in range(0, stencil.paired[y], 2):
-        pixels, weights = _entry(space, entry, channel)
-        sums = _add_scaled(load_block(pixels, step), block, load(weights, 0))
-        store(pixels, 0, sums[0])
-        sums = _shifted(sums, load(pixels, BLOCK * step))
-        sums = _add_scaled(sums, block, load(weights, LANES))
-        store_block(advance(pixels, step), step, sums)
-    for entry in range(stencil.paired[y], stencil.counts[y]):
-        pixels, weights = _entry(space, entry, channel)
-        store_block(pixels, step, _add_scaled(load_block(pixels, step), block, load(weights, 0)))
+    """Fetches a vector's share of blocks to come: of the tensor's `new` rows, and of `row`."""
+    if reader.ring.skipped and tensor.batch * tensor.image_stride >= _UNCACHED_FLOATS:
+        for y in range(new[0], new[1]):
+            ahead = advance(pixel_address(tensor, image, y, 0), (x + 2 * BLOCK) * reader.step)
+            for pixel in range(0, reader.ring.overhang, BLOCK):
+                _fetch_block(advance(ahead, pixel * tensor.pixel_stride + channel * BLOCK))
+        _fetch_block(advance(row.address, (x + BLOCK) * row.stride + channel * BLOCK))
 
 
 @inline
-def correlate(
-    space: Workspace, stencil: Stencil, y: int, channel: int, step: int, gradients: Block
-) -> None:
-    """The transpose of `weigh` in the weights: adds to each entry's gradient."""
-    for entry in range(0, stencil.paired[y], 2):
-        pixels, total = _entry(space, entry, channel)
-        block, second = load_block(pixels, step), advance(total, LANES)
-        first_sum = _add_products(load(total, 0), block, gradients)
-        block = _shifted(block, load(pixels, BLOCK * step))
-        store(second, 0, _add_products(load(second, 0), block, gradients))
-        store(total, 0, first_sum)
-    for entry in range(stencil.paired[y], stencil.counts[y]):
-        pixels, total = _entry(space, entry, channel)
-        store(total, 0, _add_products(load(total, 0), load_block(pixels, step), gradients))
+def _fetch_block(address: int) -> None:
+    for index in range(0, BLOCK * LANES, CACHE_LINE):
+        prefetch(address, index)
+
+
+@inline
+def row_in_place(tensor: Images, image: int, y: int, otherwise: Matrix) -> Matrix:
+    """The tensor's own row, if it is made of whole blocks."""
+    if tensor.channel_stride != 1 or tensor.channels % LANES or tensor.width % BLOCK:
+        return otherwise
+    return Matrix(pixel_address(tensor, image, y, 0), tensor.pixel_stride)
+
+
+@inline
+def read_row(tensor: Images, image: int, y: int, tile: Matrix) -> Matrix:
+    """A row of the output's gradient. Past its end the tile stays zero."""
+    row = row_in_place(tensor, image, y, tile)
+    if row.address == tile.address:
+        read_pixels(tensor, image, y * tensor.width, (y + 1) * tensor.width, tile)
+    return row
+
+
+@inline
+def write_row(tensor: Images, image: int, y: int, tile: Matrix) -> None:
+    """Finishes a row that was written to `row_in_place`."""
+    if row_in_place(tensor, image, y, tile).address == tile.address:
+        write_pixels(tensor, image, y * tensor.width, (y + 1) * tensor.width, tile)

@@ -3,6 +3,7 @@
 import math
 from typing import Any, TypeAlias
 
+from sphgeom.kernels.frames import Frame, frame
 from sphgeom.kernels.jit import inline
 from sphgeom.kernels.simd import Lanes
 
@@ -36,3 +37,10 @@ def tidy(xp: Any, box: Box) -> tuple[Box, Lanes]:
         clamp(xp, box[4], -_LARGEST_ANGLE, _LARGEST_ANGLE),
     )
     return tidied, finite
+
+
+@inline
+def framed(xp: Any, given: Box) -> tuple[Frame, Box, Lanes]:
+    """The frame of any five numbers, followed by what `tidy` makes of them."""
+    box, finite = tidy(xp, given)
+    return frame(xp, *box), box, finite

@@ -5,19 +5,24 @@ radian of each. Vectors called local are `(ahead, right, up)` in the box's own f
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from sphgeom.kernels.frames import Frame, Triple, dot, frame, negated, plus, scaled
+from numba.extending import overload
+
+from sphgeom.kernels.frames import Frame, Triple, dot, negated, plus, scaled
 from sphgeom.kernels.intersection import clip_edge, intersection, over_union, seen_from
 from sphgeom.kernels.jit import inline
 from sphgeom.kernels.simd import Lanes
 
-from .boxes import WIDEST_FOV, Box, tidy
+from .boxes import WIDEST_FOV, Box, framed
 
 # In radians. Closer points than this have no direction from one to the other but rounding.
 _TOUCHING = 1e-12
 # A higher IoU is 1 but for rounding, which is largest on slivers.
 _IDENTICAL = 1 - 1e-10
+
+Result = TypeVar("Result")
 
 
 class Slope(NamedTuple):
@@ -34,6 +39,21 @@ class _Approach(NamedTuple):
     cosine: Lanes
     own: Triple
     other: Triple
+
+
+def _both(
+    xp: Any, step: Callable[..., Result], first: Any, second: Any, shared: tuple[Any, ...]
+) -> tuple[Result, Result]:
+    """`step(xp, case, *shared)` for two cases. Tensors take both at once, in half the launches."""
+    found: tuple[Result, Result] = xp.unstack(step(xp, xp.stack(first, second), *shared))
+    return found
+
+
+def _in_turn(xp: Any, step: Any, first: Any, second: Any, shared: Any) -> Any:
+    return step(xp, first, *shared), step(xp, second, *shared)
+
+
+overload(_both, jit_options={"forceinline": True, "_nrt": False}, strict=False)(lambda *_: _in_turn)
 
 
 @inline
@@ -74,6 +94,20 @@ def _chord(xp: Any, span: tuple[Lanes, Lanes], offset: Lanes, half: Lanes) -> Tr
 
 
 @inline
+def _edge_chord(xp: Any, edge: tuple[Triple, Triple, Lanes, Lanes], centre: Triple) -> Triple:
+    """`edge` is its offset and direction as the other box sees them, and then in its own frame."""
+    return _chord(xp, clip_edge(xp, centre, edge[0], edge[1]), edge[2], edge[3])
+
+
+@inline
+def _opposite_chords(
+    xp: Any, edge: tuple[Triple, Triple, Lanes, Lanes], centre: Triple
+) -> tuple[Triple, Triple]:
+    opposite = negated(edge[0]), negated(edge[1]), -edge[2], -edge[3]
+    return _both(xp, _edge_chord, edge, opposite, (centre,))
+
+
+@inline
 def _shared_slope(xp: Any, box: Frame, other: Frame) -> Slope:
     """How the shared area changes: by what the box's edges sweep inside the other box.
 
@@ -82,10 +116,8 @@ def _shared_slope(xp: Any, box: Frame, other: Frame) -> Slope:
     """
     centre, width, height = seen_from(other, box)
     x, y = box.tan_x, box.tan_y
-    right = _chord(xp, clip_edge(xp, centre, width, height), x, y)
-    left = _chord(xp, clip_edge(xp, centre, negated(width), negated(height)), -x, -y)
-    top = _chord(xp, clip_edge(xp, centre, height, negated(width)), y, -x)
-    bottom = _chord(xp, clip_edge(xp, centre, negated(height), width), -y, x)
+    edges = (width, height, x, y), (height, negated(width), y, -x)
+    (right, left), (top, bottom) = _both(xp, _opposite_chords, edges[0], edges[1], (centre,))
     sides, ends = plus(right, left), plus(top, bottom)
     turn = plus(sides, (ends[0], ends[2], ends[1]))
     return Slope(turn, 0.5 * (right[2] - left[2]), 0.5 * (bottom[2] - top[2]))
@@ -126,7 +158,7 @@ def _closer(xp: Any, a: _Approach, b: _Approach) -> _Approach:
 
 
 @inline
-def _approach_point(xp: Any, box: Frame, point: Triple) -> _Approach:
+def _approach_point(xp: Any, point: Triple, box: Frame) -> _Approach:
     """The point of a box that is nearest a local unit vector."""
     folded = ahead, x, y = point[0], abs(point[1]), abs(point[2])
     one = xp.full_like(x, 1.0)
@@ -139,24 +171,29 @@ def _approach_point(xp: Any, box: Frame, point: Triple) -> _Approach:
 
 
 @inline
-def _approach_corners(xp: Any, box: Frame, other: Frame) -> _Approach:
-    """The other box's nearest corner, and the point of this one that it is nearest."""
+def _approach_ends(xp: Any, middle: Triple, half: Triple, box: Frame) -> _Approach:
+    ends = _both(xp, _approach_point, plus(middle, half), plus(middle, negated(half)), (box,))
+    return _closer(xp, *ends)
+
+
+@inline
+def _approach_corners(xp: Any, boxes: tuple[Frame, Frame]) -> _Approach:
+    """The second box's nearest corner, and the point of the first that it is nearest."""
+    box, other = boxes
     scale = 1 / xp.sqrt(1 + other.tan_x * other.tan_x + other.tan_y * other.tan_y)
     centre = scaled(_to_local(box, other.ahead), scale)
     width = scaled(_to_local(box, other.right), scale * other.tan_x)
     height = scaled(_to_local(box, other.up), scale * other.tan_y)
-    best = _approach_point(xp, box, plus(centre, plus(width, height)))
-    for across, down in ((1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0)):
-        corner = plus(centre, plus(scaled(width, across), scaled(height, down)))
-        best = _closer(xp, best, _approach_point(xp, box, corner))
+    right, left = plus(centre, width), plus(centre, negated(width))
+    best = _closer(xp, *_both(xp, _approach_ends, right, left, (height, box)))
     return _Approach(best.cosine, _to_world(box, best.own), _to_world(box, best.other))
 
 
 @inline
 def _gap(xp: Any, box: Frame, other: Frame) -> tuple[Lanes, Slope]:
     """The angle between boxes that do not cross. One of its ends is always a corner."""
-    back = _approach_corners(xp, other, box)
-    best = _closer(xp, _approach_corners(xp, box, other), _Approach(back[0], back[2], back[1]))
+    forth, back = _both(xp, _approach_corners, (box, other), (other, box), ())
+    best = _closer(xp, forth, _Approach(back.cosine, back.other, back.own))
     normal = _cross(best.own, best.other)
     sine = xp.sqrt(dot(normal, normal))
 
@@ -204,8 +241,7 @@ def closeness(
 
     Both are NaN if either box is not finite.
     """
-    (box, first_finite), (other, second_finite) = tidy(xp, first), tidy(xp, second)
-    a, b = frame(xp, *box), frame(xp, *other)
+    (a, box, first_finite), (b, _, second_finite) = _both(xp, framed, first, second, ())
     shared = intersection(xp, a, b)
     value = over_union(xp, shared, a.area, b.area)
     zero = xp.full_like(value, 0.0)

@@ -48,9 +48,14 @@ def aim(xp: Any, box: Box, expand: float, rows: int, columns: int) -> tuple[Came
 
 
 @inline
-def footprint(xp: Any, camera: Camera, x: Lanes, y: Lanes, width: int) -> Footprint:
-    """Of the pixel `(x, y)` from the patch's centre, on a panorama of that width."""
-    ray = plus(plus(camera.ahead, scaled(camera.down, y)), scaled(camera.across, x))
+def ray_to(camera: Camera, x: Lanes, y: Lanes) -> Triple:
+    """To the pixel `(x, y)` from the patch's centre."""
+    return plus(plus(camera.ahead, scaled(camera.down, y)), scaled(camera.across, x))
+
+
+@inline
+def footprint(xp: Any, camera: Camera, ray: Triple, width: int) -> Footprint:
+    """Of the pixel on that ray, on a panorama of that width."""
     return on_sphere(xp, ray, camera.across, camera.down, 2 * math.pi / width)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sphgeom.kernels.frames import Frame, frame
+from sphgeom.kernels.frames import Frame
 from sphgeom.kernels.intersection import intersection, over_union
 
-from ..formulas.boxes import tidy
+from ..formulas.boxes import framed
 from ..formulas.overlap import closeness
 from . import tensors
 
@@ -17,11 +17,6 @@ from . import tensors
 PAIRS_AT_ONCE = 2**20
 # Suppression first looks at bounding caps alone, which take far less memory.
 CAPS_AT_ONCE = 2**23
-
-
-def _frames(boxes: Tensor) -> tuple[Frame, Tensor]:
-    box, finite = tidy(tensors, tensors.fields(boxes))
-    return frame(tensors, *box), finite
 
 
 def _select(boxes: Frame, index: Any) -> Frame:
@@ -35,14 +30,17 @@ def _iou(a: Frame, b: Frame) -> Tensor:
 
 
 def matrix(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    (rows, finite_rows), (columns, finite_columns) = _frames(a), _frames(b)
+    lon, lat, fov_x, fov_y, roll = map(torch.cat, zip(*map(tensors.fields, (a, b)), strict=True))
+    frames, _, finite = framed(tensors, (lon, lat, fov_x, fov_y, roll))
+    of_a, of_b = slice(a.shape[0]), slice(a.shape[0], None)
+    rows, columns = _select(frames, of_a), _select(frames, of_b)
     if torch.compiler.is_compiling() or len(a) * len(b) <= PAIRS_AT_ONCE:
         iou = _iou(_select(rows, (..., None)), columns).to(dtype)
     else:
         iou, step = a.new_empty((len(a), len(b)), dtype=dtype), max(1, PAIRS_AT_ONCE // len(b))
         for top in range(0, len(a), step):
             iou[top : top + step] = _iou(_select(rows, (slice(top, top + step), None)), columns)
-    return iou.masked_fill_(~(finite_rows[:, None] & finite_columns), math.nan)
+    return iou.masked_fill_(~(finite[of_a, None] & finite[of_b]), math.nan)
 
 
 def paired(
@@ -58,7 +56,7 @@ def paired(
 def nms(boxes: Tensor, scores: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
     """Settles a block of boxes at a time, against each other and the better ones that were kept."""
     order = scores.sort(descending=True, stable=True).indices
-    frames, _ = _frames(boxes[order])
+    frames, _, _ = framed(tensors, tensors.fields(boxes[order]))
     labels = None if labels is None else labels[order]
     radii = torch.hypot(frames.tan_x, frames.tan_y).atan()
     # Two caps meet where the dot product of these is positive: cos(distance) - cos(r1 + r2).

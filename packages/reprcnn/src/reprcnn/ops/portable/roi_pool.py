@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..formulas.patch import NEGLIGIBLE, Camera, aim, footprint, in_pixels, source_area
+from ..formulas.patch import NEGLIGIBLE, Camera, aim, footprint, in_pixels, ray_to, source_area
 from ..taps import Pair
 from . import tensors
 
@@ -46,7 +46,8 @@ def _means(table: Tensor, margin: int, camera: Camera, size: Pair, source: Pair)
     """`(K, C, h, w)` for cameras whose numbers are each `(K, 1, 1)`."""
     like = camera.ahead[0]
     y, x = (torch.arange(n, dtype=like.dtype, device=like.device) - (n - 1) / 2 for n in size)
-    window = in_pixels(tensors, footprint(tensors, camera, x, y[:, None], source[1]), *source)
+    ray = ray_to(camera, x, y[:, None])
+    window = in_pixels(tensors, footprint(tensors, camera, ray, source[1]), *source)
     area = source_area(tensors, window, *source)
     left, top, wide, tall = (value.double() for value in area)
     per_x, per_y = 2 / (table.shape[2] - 1), 2 / (table.shape[1] - 1)
