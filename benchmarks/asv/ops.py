@@ -1,4 +1,4 @@
-"""The PyTorch ops, on the CPU."""
+"""The PyTorch ops, on the CPU: a tiny input, a usual one, and ten times that."""
 
 import timm
 import torch
@@ -6,9 +6,16 @@ import torch
 from benchmarks.harness import scattered_boxes
 from reprcnn import ops
 
+HEIGHTS = [8, 126, 400]
+
 
 def boxes_of(count, seed=0):
     return torch.tensor(scattered_boxes(count, seed), dtype=torch.float32)
+
+
+def features(channels, height, channels_last):
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.randn(1, channels, height, 2 * height).contiguous(memory_format=layout)
 
 
 class _ForwardAndBackward:
@@ -33,43 +40,44 @@ class _ForwardAndBackward:
 
 
 class Conv(_ForwardAndBackward):
-    params = ([16, 64, 256], ["first", "dense", "grouped", "depthwise"], [False, True])
+    params = (HEIGHTS, ["first", "dense", "grouped", "depthwise"], [False, True])
     param_names = ("height", "kind", "channels_last")
 
     def setup(self, height, kind, channels_last):
-        channels, groups = (
-            3 if kind == "first" else 64,
-            {"grouped": 8, "depthwise": 64}.get(kind, 1),
+        channels = 3 if kind == "first" else 64
+        groups = {"grouped": 8, "depthwise": 64}.get(kind, 1)
+        input, weight = (
+            features(channels, height, channels_last),
+            torch.randn(64, channels // groups, 3, 3),
         )
-        layer, input = (
-            ops.SphConv2d(channels, 64, 3, groups=groups),
-            torch.randn(1, channels, height, 2 * height),
-        )
-        if channels_last:
-            input = input.contiguous(memory_format=torch.channels_last)
-        self.prepare(lambda: layer(input), input, *layer.parameters())
+        self.prepare(lambda: ops.sph_conv2d(input, weight, groups=groups), input, weight)
 
 
 class Pool(_ForwardAndBackward):
-    params = ([16, 64, 256], ["SphMaxPool2d", "SphAvgPool2d"])
-    param_names = ("height", "kind")
+    params = (HEIGHTS, ["sph_max_pool2d", "sph_avg_pool2d"], [False, True])
+    param_names = ("height", "op", "channels_last")
 
-    def setup(self, height, kind):
-        layer, input = getattr(ops, kind)(3, 2), torch.randn(1, 64, height, 2 * height)
-        self.prepare(lambda: layer(input), input)
+    def setup(self, height, name, channels_last):
+        input = features(64, height, channels_last)
+        self.prepare(lambda: getattr(ops, name)(input, 3, 2), input)
 
 
 class RoiPool(_ForwardAndBackward):
-    params = ([512, 2048], [1, 50, 500])
-    param_names = ("height", "boxes")
+    params = (["image", "large image", "features"], [1, 50, 500])
+    param_names = ("source", "boxes")
 
-    def setup(self, height, count):
-        input, boxes = torch.rand(1, 3, height, 2 * height), boxes_of(count)
-        self.prepare(lambda: ops.reprojection_roi_pool(input, [boxes], 112), input)
+    def setup(self, source, count):
+        channels, height, size = {
+            "image": (3, 512, 112),
+            "large image": (3, 1620, 112),
+            "features": (256, 64, 7),
+        }[source]
+        input, boxes = features(channels, height, False), boxes_of(count)
+        self.prepare(lambda: ops.reprojection_roi_pool(input, [boxes], size), input)
 
 
 class Pairs(_ForwardAndBackward):
-    params = (["paired_box_iou", "box_iou_loss"], [10, 10_000, 1_000_000])
+    params = (["paired_box_iou", "box_iou_loss"], [10, 100_000, 1_000_000])
     param_names = ("op", "pairs")
 
     def setup(self, name, count):
@@ -79,7 +87,7 @@ class Pairs(_ForwardAndBackward):
 
 
 class Matrix(_ForwardAndBackward):
-    params = (10, 300, 3000)
+    params = (10, 1000, 3160)
     param_names = ("boxes",)
 
     def setup(self, count):
@@ -103,7 +111,7 @@ class Suppression:
 
 
 class Conversion:
-    params = ("mobilenetv3_large_100", "resnet50")
+    params = ("test_resnet", "resnet18", "wide_resnet101_2")
     param_names = ("model",)
 
     def setup(self, name):

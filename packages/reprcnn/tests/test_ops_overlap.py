@@ -9,6 +9,7 @@ import ops_support
 import sphgeom
 from ops_support import assert_near, hostile_boxes, random_boxes, with_gradients
 from reprcnn import ops
+from reprcnn.ops import overlap
 from reprcnn.ops.portable import overlap as portable
 
 device, set_threads = ops_support.device, ops_support.set_threads
@@ -102,6 +103,19 @@ def test_gradients_match_finite_differences(device, op, fields):
 def test_gradcheck(device, op):
     pair = [boxes.to(device).requires_grad_() for boxes in nearby_pairs(6)]
     assert torch.autograd.gradcheck(op, pair, fast_mode=True)
+
+
+def test_the_matrix_has_the_gradients_of_its_pairs(device, monkeypatch):
+    monkeypatch.setattr(overlap, "_PAIRS_AT_ONCE", 100)
+    a, b = random_boxes(30, 1)[:, :4].to(device), random_boxes(20, 2).to(device)
+
+    def by_pairs(a, b):
+        return ops.paired_box_iou(a.repeat_interleave(20, 0), b.repeat(30, 1)).view(30, 20)
+
+    found = with_gradients(lambda a, b: ops.box_iou(a, b).triu(), a, b)
+    expected = with_gradients(lambda a, b: by_pairs(a, b).triu(), a, b)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_near(ours, theirs, 1e-10)
 
 
 @pytest.mark.parametrize("op", [ops.box_iou, ops.box_iou_loss])

@@ -146,8 +146,9 @@ def _save_lists(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _matrix_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b = ctx.saved_tensors
-    to_a = _row_gradient(grad, a, b) if ctx.needs_input_grad[0] else None
-    to_b = _row_gradient(grad.T, b, a) if ctx.needs_input_grad[1] else None
+    run = _sparse_gradient if _dispatch.runs_kernels(a) else _row_gradient
+    to_a = run(grad, a, b) if ctx.needs_input_grad[0] else None
+    to_b = run(grad.T, b, a) if ctx.needs_input_grad[1] else None
     return _last_derivative(to_a, a, b), _last_derivative(to_b, a, b)
 
 
@@ -171,6 +172,20 @@ def _box_closeness(
     return kernels.paired(a, b, _result_dtype(a, b), with_gap, with_gradient)
 
 
+def _box_iou_gradient(grad: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`_row_gradient` from just the pairs that overlap and were used, which would stall a GPU."""
+    sums = rows.new_zeros(rows.shape, dtype=torch.float64)
+    for pairs in ((grad != 0) & (_box_iou(rows, columns) != 0)).nonzero().split(_PAIRS_AT_ONCE):
+        i, j = pairs.T
+        _, slopes = _box_closeness(rows.index_select(0, i), columns.index_select(0, j), False, True)
+        sums.index_add_(0, i, grad[i, j, None].double() * slopes)
+    return sums.to(rows.dtype)
+
+
+def _empty_gradient(grad: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    return rows.new_empty(rows.shape)
+
+
 def _empty_matrix(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[0]), dtype=_result_dtype(a, b))
 
@@ -184,6 +199,7 @@ def _empty_pairs(
 
 _matrix = differentiable(define(_box_iou, _empty_matrix), _save_lists, _matrix_backward)
 _paired = differentiable(define(_box_closeness, _empty_pairs), _save_pairs, _pairs_backward)
+_sparse_gradient = differentiable(define(_box_iou_gradient, _empty_gradient), _save_lists, _refuse)
 _PortableMatrix = as_function(lambda a, b: _open_matrix(a, b), _save_lists, _matrix_backward)
 _PortablePairs = as_function(
     lambda a, b, gap, gradient: _open_pairs(a, b, gap, gradient), _save_pairs, _pairs_backward

@@ -17,8 +17,6 @@ Pair: TypeAlias = tuple[int, int]
 
 # A 63×63 kernel on 1,024 rows. A tap takes several hundred bytes while its tables are made.
 _MOST_TAPS = 2**22
-# Off the CPU, an image's pixels are counted in int32.
-_MOST_PIXELS = 2**30
 
 
 class Window(NamedTuple):
@@ -65,8 +63,6 @@ class Taps(NamedTuple):
 @functools.lru_cache(maxsize=128)
 def tap_table(window: Window) -> Taps:
     height, width = window.size
-    if height * width > _MOST_PIXELS:
-        raise ValueError(f"input must have at most {_MOST_PIXELS:,} pixels, not {height}×{width}")
     if window.output_size[0] * window.kernel[0] * window.kernel[1] > _MOST_TAPS:
         raise ValueError(
             f"the output's rows times the kernel's taps must be at most {_MOST_TAPS:,}, "
