@@ -16,7 +16,7 @@ import sphgeom
 
 from ..ownership import check_available, owning
 from ..precision import fast_dtype
-from .hardware import Hardware as Hardware
+from .hardware import Hardware
 
 Result = TypeVar("Result")
 

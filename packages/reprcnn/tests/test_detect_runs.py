@@ -323,6 +323,13 @@ def test_too_many_images_are_refused_before_the_model_is_loaded(command, monkeyp
         assert "and the limit is 4;" in result.stderr
 
 
+def test_write_protected_labels_are_refused_before_the_model_is_loaded(command):
+    command("in/10.png")
+    Path("out/labels.json").chmod(0o444)
+    result = command("in")
+    assert (result.seen, result.stderr.count("write-protected")) == (None, 1)
+
+
 def test_a_wrong_extent_is_one_line_for_all_files(command):
     assert len(command("in", "--extent", "0", "50", "9", "-50").stderr.splitlines()) == 1
 

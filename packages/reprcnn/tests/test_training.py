@@ -158,7 +158,8 @@ WAITING = """
 import time
 from datetime import timedelta
 from torch.distributed.distributed_c10d import _set_pg_timeout
-from reprcnn._common.training.processes import Hardware, Processes
+from reprcnn import Hardware
+from reprcnn._common.training.processes import Processes
 
 processes = Processes(Hardware("cpu", devices=2))
 processes.fabric.barrier()

@@ -12,7 +12,6 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 import sphgeom
-from sphgeom.atomic import check_writable
 from sphgeom.batch import Batch
 from sphgeom.video import Eye, check_every
 
@@ -113,7 +112,7 @@ def detect_files(
 
     detector = None
     if any(each.wanted for each in opened):
-        check_writable(batch.folder)
+        log.check_writable()
         detector = model if isinstance(model, Detector) else load(model, device=team.device(device))
     work = [(pictures[each].name, [image.frame for image in each.wanted]) for each in opened]
     if len(set(team.gather(digest([ascii(work), weights, min_score])))) > 1:

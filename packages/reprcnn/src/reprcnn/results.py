@@ -26,6 +26,7 @@ import numpy as np
 from filelock import FileLock
 
 import sphgeom
+from sphgeom.atomic import check_writable
 from sphgeom.batch import relative_to
 
 from .fingerprints import file_stamp, labels_digest
@@ -79,6 +80,11 @@ class LabelLog:
         labels, origins = self._fold_in() if self._waiting() else self._read()
         parts = {self.key(image): part for image, part in labels.by_image()}
         return {key: Entry(part, origins.get(key)) for key, part in parts.items()}
+
+    def check_writable(self) -> None:
+        check_writable(self.path.parent)
+        if self.path.exists() and not self.path.stat().st_mode & 0o222:
+            raise ValueError(f"{self.path}: is write-protected; {_ADVICE}")
 
     def add(self, labels: sphgeom.Labels, origin: Origin) -> None:
         """Saves one image's result. Once this returns, a kill does not lose it."""

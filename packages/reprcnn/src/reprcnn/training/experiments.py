@@ -11,8 +11,8 @@ import sphgeom
 
 from .._common.files import write_json
 from .._common.ownership import digest
+from .._common.training.hardware import Hardware
 from .._common.training.plots import plot_lines
-from .._common.training.processes import Hardware
 from ..data.labeled import LabeledSet
 from ..model.rep_rcnn import RepRCNN
 from ..model.trained import TrainedDetector
