@@ -381,6 +381,16 @@ def test_any_number_of_our_own_seam_pieces_join(tmp_path):
         read_labels(path)
 
 
+@pytest.mark.parametrize("format", ["yolo", "voc"])
+def test_neighbours_across_the_seam_stay_apart_in_an_unedited_export(tmp_path, format):
+    boxes = [[174.75, 0, 10, 10], [-174.75, 0, 10, 10], [-175, 0, 10, 10], [175, 0, 10, 10]]
+    path = export(tmp_path, format, boxes)
+    assert len(read_labels(path)) == 4
+    with next(path.rglob("a.*")).open("a") as file:
+        file.write("\n")
+    assert len(read_labels(path)) == 2
+
+
 def test_voc_pieces_join_however_their_name_is_spelled_or_nested(tmp_path):
     file = export(tmp_path, "voc", [(180, 0, 10, 10)]) / "Annotations/a.xml"
     text = file.read_text().replace("car", "a\u00a0b", 1).replace("car", "a b")

@@ -151,6 +151,9 @@ def test_an_unclear_path_says_why(tmp_path):
         read_labels(tmp_path / "absent")
     with pytest.raises(ValueError, match="no label files"):
         read_labels(tmp_path)
+    (tmp_path / "prices.csv").write_text("a,b")
+    with pytest.raises(ValueError, match=r"prices\.csv: its header lacks"):
+        read_labels(tmp_path)
     with pytest.raises(ValueError, match="one of sphgeom, 360-indoor"):
         read_labels(tmp_path, "kitti")
     for format in ("yolo", "voc"):

@@ -38,8 +38,8 @@ _FLAT = ("yolo", "coco", "voc")
 
 def label_format(path: PathLike) -> str:
     """Which of `LABEL_FORMATS` a file or folder is in. A `ValueError` says why it is in none."""
-    with blaming(path):
-        return recognise(Source(_existing(path)))
+    with blaming(source := Source(_existing(path), name=str(path))):
+        return recognise(source)
 
 
 def read_labels(
@@ -59,14 +59,16 @@ def read_labels(
         _existing(path),
         None if size is None else as_size(size),
         None if extent is None else as_extent(extent),
+        name=str(path),
     )
-    with blaming(path):
+    with blaming(source):
         if format is None:
             format = recognise(source)
         elif source.path.is_dir() and format not in FOLDER_FORMATS:
-            source.path /= "label.json" if format == "360vot" else "labels.json"
-            if not source.path.is_file():
+            name = "label.json" if format == "360vot" else "labels.json"
+            if not (source.path / name).is_file():
                 raise ValueError(f"{format} labels are one file, but this is a folder")
+            source.point_at(name)
         labels: Labels = _module(format).read(source)
     if format in ("360-indoor", "360vot", "csv"):  # VOC's reader does it before joining
         labels = unify_spellings(labels, source.notes)

@@ -76,7 +76,7 @@ def _within_reach(
     """Narrows a `_lookup` on crowded images to the objects at about each detection's latitude.
 
     Any great circle through a box's centre halves it, so a box with an IoU of 0.5 or more has its
-    centre in the other, which reaches no further than half its width and half its height.
+    centre in the other, which reaches no further than half of a flat box's diagonal.
     """
     rows = truth.rows[order]
     first = np.diff(truth.images[rows], prepend=-1) | np.diff(truth.classes[rows], prepend=-1) != 0
@@ -84,7 +84,7 @@ def _within_reach(
     places = 1000.0 * np.flatnonzero(first)[first.cumsum() - 1] + truth.boxes[rows, 1]
     by_place = np.argsort(places)
     middles = 1000.0 * starts + found.boxes[found.rows, 1]
-    reach = found.boxes[found.rows, 2:4].sum(axis=1) / 2 + 1e-3
+    reach = np.hypot(*found.boxes[found.rows, 2:4].T) / 2 + 1e-3
     low, high = np.searchsorted(places[by_place], [middles - reach, middles + reach])
     return order[by_place], low, np.where(sizes > 0, high - low, 0)
 

@@ -40,10 +40,14 @@ class _Index(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Export:
-    """What the index knows: the classes in order, and each label file's image."""
+    """What the index knows: the classes in order, and each label file's image and digest."""
 
     classes: list[str]
     images: dict[Path, LabeledImage]
+    digests: dict[Path, list[str]]
+
+    def is_as_written(self, file: Path) -> bool:
+        return file in self.digests and _digest_at(str(file)) in self.digests[file]
 
     def image_of(self, file: Path, nearby: Path | None) -> LabeledImage | None:
         """The image listed for a file. If it has gone, one of its name `nearby` stands for it."""
@@ -53,7 +57,7 @@ class Export:
         return image
 
 
-NO_EXPORT = Export([], {})
+NO_EXPORT = Export([], {}, {})
 
 
 def index_path(folder: Path, format: str) -> Path:
@@ -75,7 +79,8 @@ def export_around(path: Path, format: str) -> Export:
                 locate = locator(folder)
                 images = {folder / name: each.image(locate) for name, each in index.images.items()}
             if any(file.is_relative_to(path) for file in images) or folder == path:
-                return Export(index.classes, images)
+                digests = (index.files.get(name, []) for name in index.images)
+                return Export(index.classes, images, dict(zip(images, digests, strict=False)))
     return NO_EXPORT
 
 

@@ -75,7 +75,15 @@ class Source:
     size: Size | None = None
     extent: Extent | None = None
     notes: list[str] = field(default_factory=list)
+    name: str = ""  # as the caller knows it
     _listings: dict[Path, dict[str, str]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def point_at(self, file_name: str) -> None:
+        """The labels turn out to be this one file of the folder."""
+        self.path, self.name = self.path / file_name, str(Path(self.name, file_name))
 
     @cached_property
     def document(self) -> Any:

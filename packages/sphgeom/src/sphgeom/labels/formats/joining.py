@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,18 +35,20 @@ def join(
     flat: Sequence[Sequence[float]],
     masks: Mapping[int, Mask],
     notes: list[str],
+    is_ours: Callable[[int], bool] = lambda _: False,
 ) -> Labels:
     """Gives a box to each object of `pieces`, whose own boxes are blank.
 
     `flat` has each piece's `(x0, y0, x1, y1)` as fractions of the image. A box is fitted to the
-    mask where there is one, as a flat box is looser than its object.
+    mask where there is one, as a flat box is looser than its object. `is_ours` says whether an
+    image's file is as sphgeom wrote it, so that neighbours across the seam need not be guessed at.
     """
     covered = coverage(pieces)
     wraps = covered[:, 2] == 360
     bounds = np.array(flat, np.float64).reshape(-1, 4)
     bounds[:, 1::2] = bounds[:, 1::2].clip(0, 1)
     bounds[~wraps] = bounds[~wraps].clip(0, 1)
-    right, left = _seam_pairs(pieces, bounds, wraps)
+    right, left = _seam_pairs(pieces, bounds, wraps, is_ours)
     bounds[right, 1] = np.minimum(bounds[right, 1], bounds[left, 1])
     bounds[right, 2] = 1 + bounds[left, 2]
     bounds[right, 3] = np.maximum(bounds[right, 3], bounds[left, 3])
@@ -89,7 +91,9 @@ def _point_sets(
         yield list(batch), np.array([*batch.values()])
 
 
-def _seam_pairs(pieces: Labels, bounds: Floats, wraps: Flags) -> tuple[Indices, Indices]:
+def _seam_pairs(
+    pieces: Labels, bounds: Floats, wraps: Flags, is_ours: Callable[[int], bool]
+) -> tuple[Indices, Indices]:
     """The rows at the right edge, and those at the left edge that are the same objects.
 
     Two pieces can be one object if they are alike and meet. Those that follow one another, as they
@@ -97,7 +101,10 @@ def _seam_pairs(pieces: Labels, bounds: Floats, wraps: Flags) -> tuple[Indices, 
     """
     widths = np.array([(image.size or (0, np.inf))[1] for image in pieces.images], np.float64)
     gap = np.maximum(_GAP, _GAP_PIXELS / widths)[pieces.image_index]
-    at_left, at_right = np.abs(bounds[:, 0]) <= gap, np.abs(bounds[:, 2] - 1) <= gap
+    from_edges = np.abs(bounds[:, 0::2] - [0, 1])
+    near = np.unique(pieces.image_index[from_edges.min(axis=1) <= gap]).tolist()
+    ours = np.isin(pieces.image_index, [*filter(is_ours, near)])
+    at_left, at_right = np.where(ours, 1e-6, gap) >= from_edges.T
     rows = np.flatnonzero((at_left != at_right) & wraps)
     columns = pieces.image_index, pieces.class_index, pieces.crowd, pieces.track_ids
     _, kinds = number_distinct(zip(*(column[rows].tolist() for column in columns), strict=True))
@@ -109,7 +116,7 @@ def _seam_pairs(pieces: Labels, bounds: Floats, wraps: Flags) -> tuple[Indices, 
     pairs = [np.column_stack([right[in_turn], left[in_turn]])]
 
     sides: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    single = ~np.isin(rows, pairs[0])
+    single = ~np.isin(rows, pairs[0]) & ~ours[rows]
     for row, kind in zip(rows[single].tolist(), kinds[single].tolist(), strict=True):
         sides[kind][int(at_left[row])].append(row)
     for rights, lefts in filter(all, sides.values()):

@@ -41,7 +41,7 @@ def recognise(source: Source) -> str:
             raise ValueError("the folder has no label files")
         if isinstance(found[0], str):
             return found[0]
-        source.path = found[0]
+        source.point_at(found[0].name)
     head, suffix = _head(source.path), source.path.suffix.lower()
     if (head.startswith(("{", "[")) and suffix not in (".yaml", ".yml")) or suffix == ".json":
         return _of_document(source)
@@ -76,7 +76,7 @@ def _formats_in(folder: Path) -> list[str | Path]:
     return [
         file
         for file in sorted(folder.iterdir())
-        if file.suffix.lower() in (".json", ".csv") and file.name[0] != "."
+        if file.suffix.lower() in (".json", ".csv") and file.name[0] != "." and file.is_file()
     ]
 
 

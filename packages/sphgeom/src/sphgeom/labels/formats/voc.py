@@ -75,9 +75,8 @@ def _label_files(path: Path) -> list[Path]:
 
 def read(source: Source) -> Labels:
     export = export_around(source.path, "voc")
-    files = read_each(
-        _label_files(source.path), source.path, lambda f: _read_file(f, source, export)
-    )
+    paths = _label_files(source.path)
+    files = read_each(paths, source.path, lambda file: _read_file(file, source, export))
     if not files and export is NO_EXPORT:
         raise ValueError("it has no XML files")
     pieces = replace(
@@ -86,7 +85,8 @@ def read(source: Source) -> Labels:
         scores=np.array([value for each in files for value in each.scores], np.float64),
     )
     pieces = unify_spellings(pieces, source.notes)
-    return join(pieces, [box for each in files for box in each.bounds], {}, source.notes)
+    flat = [box for each in files for box in each.bounds]
+    return join(pieces, flat, {}, source.notes, lambda at: export.is_as_written(paths[at]))
 
 
 def _parse(file: Path) -> Element:

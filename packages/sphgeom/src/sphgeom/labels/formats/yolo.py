@@ -89,9 +89,10 @@ def read(source: Source) -> Labels:
         assembled(images, listed_names, [names[n] for n in sorted(names)]),
         scores=np.array([score for each in files for score in each.scores], np.float64),
     )
-    masks = enumerate(mask for each in files for mask in each.masks)
+    listed_masks = enumerate(mask for each in files for mask in each.masks)
+    masks = {row: mask for row, mask in listed_masks if mask is not None}
     flat = [box for each in files for box in each.bounds]
-    return join(pieces, flat, {row: mask for row, mask in masks if mask is not None}, source.notes)
+    return join(pieces, flat, masks, source.notes, lambda at: export.is_as_written(paths[at]))
 
 
 def _image_folders(folder: Path) -> list[Path]:
