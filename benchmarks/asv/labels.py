@@ -37,63 +37,70 @@ def detection_run(
 
 
 class Model:
-    params = (10, 5000)
-    param_names = ("images",)
+    params = ((1, 500, 5000), (80, 5000))
+    param_names = ("images", "classes")
 
-    def setup(self, images):
-        self.truth, self.found = detection_run(images)
+    def setup(self, images, classes):
+        self.truth, self.found = detection_run(images, classes)
         self.parts = [part for _, part in self.found.by_image()]
         self.moved = [sphgeom.LabeledImage(Path("/copy", i.path.name)) for i in self.truth.images]
 
-    def time_for_image(self, images):
-        part = self.parts[0]
-        sphgeom.Labels.for_image(part.images[0], part.boxes, part.names, part.scores)
+    def time_for_image(self, *_):
+        for part in self.parts:
+            sphgeom.Labels.for_image(part.images[0], part.boxes, part.names, part.scores)
 
-    def time_by_image(self, images):
+    def time_by_image(self, *_):
         list(self.found.by_image())
 
-    def time_select(self, images):
+    def time_select(self, *_):
         self.found.select(self.found.scores > 0.5)
 
-    def time_rename(self, images):
+    def time_rename(self, *_):
         self.found.rename({"class 0": "class 1"})
 
-    def time_merge_labels(self, images):
+    def time_merge_labels(self, *_):
         sphgeom.merge_labels(self.parts)
 
-    def peakmem_merge_labels(self, images):
-        sphgeom.merge_labels(self.parts)
-
-    def time_match_images(self, images):
+    def time_match_images(self, *_):
         sphgeom.match_images(self.moved, self.truth.images)
+
+    peakmem_by_image = time_by_image
+    peakmem_merge_labels = time_merge_labels
+    peakmem_match_images = time_match_images
 
 
 class Files:
-    params = (sphgeom.LABEL_FORMATS, (10, 2000))
+    params = (sphgeom.LABEL_FORMATS, (1, 200, 2000))
     param_names = ("format", "images")
+    number = 1  # a second export into one folder would find nothing to change
 
     def setup(self, format, images):
         warnings.simplefilter("ignore", sphgeom.LabelWarning)
         self.labels, _ = detection_run(images, 37, 1 if format == "360vot" else 25, 1)
         self.folder = tempfile.TemporaryDirectory()
-        self.path = Path(self.folder.name, "labels")
+        self.path, self.out = Path(self.folder.name, "labels"), Path(self.folder.name, "out")
         sphgeom.write_labels(self.labels, self.path, format)
         sphgeom.read_labels(self.path)
 
-    def teardown(self, format, images):
+    def teardown(self, *_):
         self.folder.cleanup()
 
-    def time_label_format(self, format, images):
+    def time_label_format(self, *_):
         sphgeom.label_format(self.path)
 
-    def time_read_labels(self, format, images):
+    def time_read_labels(self, *_):
         sphgeom.read_labels(self.path)
 
-    def time_write_labels(self, format, images):
-        sphgeom.write_labels(self.labels, self.path, format)
+    def time_write_labels(self, format, _):
+        sphgeom.write_labels(self.labels, self.out, format)
 
+    def time_convert_labels(self, *_):
+        sphgeom.convert_labels(self.path, self.out.with_suffix(".json"))
+
+    peakmem_label_format = time_label_format
     peakmem_read_labels = time_read_labels
     peakmem_write_labels = time_write_labels
+    peakmem_convert_labels = time_convert_labels
 
 
 class Scores:
@@ -108,25 +115,43 @@ class Scores:
         ]
         sphgeom.evaluate(*detection_run(2))
 
-    def time_evaluate(self, protocol, images):
+    def time_evaluate(self, protocol, _):
         sphgeom.evaluate(self.truth, self.found, protocol=protocol)
 
-    def time_match_detections(self, protocol, images):
+    def time_match_detections(self, protocol, _):
         sphgeom.match_detections(*self.sides, sphgeom.box_iou, protocol=protocol).curves()
 
-    def peakmem_evaluate(self, protocol, images):
-        sphgeom.evaluate(self.truth, self.found, protocol=protocol)
+    peakmem_evaluate = time_evaluate
+    peakmem_match_detections = time_match_detections
+
+
+class CrowdedImage:
+    params = (10, 1000, 10_000)
+    param_names = ("objects",)
+
+    def setup(self, objects):
+        boxes = scattered_boxes(objects, fov=(0.5, 3))
+        self.labels = sphgeom.Labels.for_image("crowd.jpg", boxes, "person", boxes[:, 2])
+        sphgeom.evaluate(*detection_run(2))
+
+    def time_evaluate(self, _):
+        sphgeom.evaluate(self.labels, self.labels, protocol="voc")
+
+    peakmem_evaluate = time_evaluate
 
 
 class Plots:
-    params = (3, 80)
+    params = (3, 80, 800)
     param_names = ("classes",)
 
     def setup(self, classes):
-        self.result = sphgeom.evaluate(*detection_run(50, classes))
+        self.result = sphgeom.evaluate(*detection_run(500, classes))
 
-    def time_plot_precision_recall(self, classes):
+    def time_plot_precision_recall(self, _):
         sphgeom.plot_precision_recall(self.result).draw_without_rendering()
 
-    def time_plot_ap_by_latitude(self, classes):
+    def time_plot_ap_by_latitude(self, _):
         sphgeom.plot_ap_by_latitude(self.result).draw_without_rendering()
+
+    peakmem_plot_precision_recall = time_plot_precision_recall
+    peakmem_plot_ap_by_latitude = time_plot_ap_by_latitude
