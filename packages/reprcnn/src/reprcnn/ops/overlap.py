@@ -175,7 +175,8 @@ def _box_closeness(
 def _box_iou_gradient(grad: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`_row_gradient` from just the pairs that overlap and were used, which would stall a GPU."""
     sums = rows.new_zeros(rows.shape, dtype=torch.float64)
-    for pairs in ((grad != 0) & (_box_iou(rows, columns) != 0)).nonzero().split(_PAIRS_AT_ONCE):
+    needed = (grad != 0) & (_box_iou(rows, columns) != 0)
+    for pairs in torch.split(needed.nonzero(), _PAIRS_AT_ONCE):
         i, j = pairs.T
         _, slopes = _box_closeness(rows.index_select(0, i), columns.index_select(0, j), False, True)
         sums.index_add_(0, i, grad[i, j, None].double() * slopes)
