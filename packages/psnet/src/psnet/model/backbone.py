@@ -70,4 +70,4 @@ def _remove_stride(stage: nn.Module, dilated: bool) -> None:
         if isinstance(layer, nn.AvgPool2d):
             stage.set_submodule(path, nn.Identity())
         elif hasattr(layer, "stride"):
-            layer.stride = (1, 1)  # type: ignore[assignment]
+            layer.stride = (1, 1)
