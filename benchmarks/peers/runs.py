@@ -1,7 +1,6 @@
 """`reprcnn detect` over many files and long videos, with a stand-in for the model."""
 
-import subprocess
-import sys
+import shlex
 import tempfile
 import time
 from functools import partial
@@ -13,13 +12,13 @@ import reprcnn
 import sphgeom
 from benchmarks.harness import Row, duration, speedup
 from benchmarks.long_runs import stand_in, write_clip, write_folder
+from benchmarks.usage import measure
 
-# Linux's VmHWM, since `ru_maxrss` starts from the parent's.
-PEAK = """
-import re, sys, pathlib, reprcnn
+ROOT = Path(__file__).parents[2]
+DETECT = """
+import sys, reprcnn
 from benchmarks.long_runs import stand_in
 reprcnn.detect_files(sys.argv[1], sys.argv[2], model=stand_in(), every=0.5, video=True)
-print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
 
 
@@ -79,13 +78,12 @@ def video(scratch):
 def video_memory(scratch):
     for length in (6, 60):
         path = write_clip(scratch / f"{length}.mp4", length, 2048)
-        peak = subprocess.check_output([sys.executable, "-c", PEAK, path, scratch / f"{length}s"])
-        yield Row(
-            f"Peak memory: {length} s of it, every 0.5 s, drawn", f"{int(peak) / 1024:.0f} MB"
-        )
+        line = shlex.join(["python", "-c", DETECT, str(path), str(scratch / f"{length}s")])
+        peak = measure(line, ROOT).peak_bytes
+        yield Row(f"Peak memory: {length} s of it, every 0.5 s, drawn", f"{peak / 1e6:.0f} MB")
 
 
 def rows():
-    for table in (many_files, overlap, video, *[video_memory] * (sys.platform == "linux")):
+    for table in (many_files, overlap, video, video_memory):
         with tempfile.TemporaryDirectory() as scratch:
             yield from table(Path(scratch))
